@@ -1,0 +1,73 @@
+"""Logarithms, powers and hashes from plain arithmetic: libm's and numpy's last bits differ between machines."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from umapcli.numerics.jit import F32, helper, kernel
+from umapcli.numerics.jit.lanes import Lanes, as_float, as_int, greatest, least, load_some, store_some, to_float
+
+WIDTH = 16
+LN2 = 0.6931471805599453
+# Adding this to a float32 rounds it to an integer, which then sits in the low bits.
+ROUNDER = 1.5 * 2**23
+SQRT_HALF_BITS = 0x3F3504F3
+
+
+@helper
+def split_exponent(x: Lanes) -> tuple[Lanes, Lanes]:
+    """(e, m) with x = 2**e * m, and m between sqrt(1/2) and sqrt(2)."""
+    exponent = (as_int(x) - SQRT_HALF_BITS) >> 23
+    return to_float(exponent), as_float(as_int(x) - (exponent << 23))
+
+
+@helper
+def log2(x: Lanes) -> Lanes:
+    """To float32 precision, by the series of atanh. Zero gives about -127."""
+    exponent, mantissa = split_exponent(x)
+    z = (mantissa - 1) / (mantissa + 1)
+    z2 = z * z
+    return exponent + z * (2 / LN2) * (1 + z2 * (1 / 3 + z2 * (1 / 5 + z2 * (1 / 7 + z2 * (1 / 9)))))
+
+
+@helper
+def exp2(x: Lanes) -> Lanes:
+    """To float32 precision, by Taylor's series. Saturates at 2**-125 and 2**125."""
+    x = least(greatest(x, -125), 125)
+    rounded = x + ROUNDER
+    t = (x - (rounded - ROUNDER)) * LN2
+    mantissa = 1 + t * (1 + t * (1 / 2 + t * (1 / 6 + t * (1 / 24 + t * (1 / 120 + t * (1 / 720))))))
+    return as_float(as_int(mantissa) + (as_int(rounded) << 23))
+
+
+@helper
+def rough_power(x: Lanes, exponent: float) -> Lanes:
+    """x**exponent within 0.1%, from minimax polynomials. The result must lie within float32's normal range."""
+    whole, mantissa = split_exponent(x)
+    t = mantissa - 1
+    y = exponent * (whole + t * (1.4451522 + t * (-0.7540813 + t * 0.4450693)))
+    rounded = y + ROUNDER
+    t = y - (rounded - ROUNDER)
+    mantissa = 1 + t * (0.6932829 + t * (0.2422110 + t * 0.0550089))
+    return as_float(as_int(mantissa) + (as_int(rounded) << 23))
+
+
+@helper
+def mix(value: int) -> int:
+    """Scramble an integer's 64 bits (the finaliser of SplitMix64), keeping 63 so that the result is not negative."""
+    z = np.uint64(value)
+    z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return np.int64((z ^ (z >> np.uint64(31))) >> np.uint64(1))  # type: ignore[return-value]
+
+
+@kernel
+def _log(values: F32, out: F32, first: int, last: int) -> None:
+    for at in range(first, last, WIDTH):
+        store_some(out, at, last - at, log2(load_some(values, at, last - at, WIDTH)) * LN2)
+
+
+def log(values: NDArray) -> NDArray[np.float32]:
+    flat = np.ascontiguousarray(values, np.float32).reshape(-1)
+    out = np.empty_like(flat)
+    _log.over(len(flat), flat, out, grain=1 << 18)
+    return out.reshape(np.shape(values))

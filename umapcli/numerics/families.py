@@ -1,0 +1,238 @@
+"""Kernel families: the few inner loops that all built-in metrics reduce to.
+
+A row is a run of 32-bit words held as float32: each is a value, two int16 values or 32 bits. A family folds the
+words of two rows into two running sums, and turns the sums into a score that rises with distance.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from umapcli.numerics.elementary import LN2, ROUNDER, WIDTH, exp2, log2
+from umapcli.numerics.jit import F32, F32x2, helper
+from umapcli.numerics.jit.lanes import (
+    Lanes,
+    as_float,
+    as_int,
+    greatest,
+    largest,
+    load_some,
+    pair_products,
+    popcount,
+    splat,
+    sqrt,
+    store,
+    to_float,
+    total,
+    where,
+)
+
+Pair = tuple[Lanes, Lanes]
+
+TINY = 1e-37
+# Each rounded row has this norm, so its values fit int16 and a product of two rows fits int32.
+ROUNDED_NORM = 32_000
+
+
+class Constants(NamedTuple):
+    power: float = 2
+    n_features: float = 0
+    # A set metric is (differing + neither_above * neither) / (differing + both * shared + neither_below * neither).
+    shared: float = 1
+    neither_below: float = 0
+    neither_above: float = 0
+
+
+@helper
+def _copy(rows: F32x2, row: int, centres: F32x2, cell: int, out: F32, at: int) -> Pair:
+    n_words = rows.shape[1]
+    bits = as_int(splat(0.0, WIDTH))
+    for word in range(0, n_words, WIDTH):
+        words = load_some(rows, row * n_words + word, n_words - word, WIDTH)
+        store(out, at + word, words)
+        bits += popcount(as_int(words))
+    return np.float32(total(bits)), np.float32(0)
+
+
+@helper
+def _centred(rows: F32x2, row: int, centres: F32x2, cell: int, column: int, stop: int) -> Lanes:
+    n_columns = rows.shape[1]
+    values = load_some(rows, row * n_columns + column, stop - column, WIDTH)
+    return values - load_some(centres, cell * n_columns + column, stop - column, WIDTH)
+
+
+@helper
+def _round(rows: F32x2, row: int, centres: F32x2, cell: int, out: F32, at: int) -> Pair:
+    """The row's offset from the cell's centre as int16. Its facts are the squared norm and the unit of rounding."""
+    n_columns = rows.shape[1]
+    half = (n_columns + 1) >> 1
+    squares = splat(0.0, WIDTH)
+    for column in range(0, n_columns, WIDTH):
+        offset = _centred(rows, row, centres, cell, column, n_columns)
+        squares += offset * offset
+    norm = total(squares)
+    unit = sqrt(greatest(splat(norm, WIDTH), TINY)) * (1 / ROUNDED_NORM)
+    scale = 1 / unit
+    for word in range(0, half, WIDTH):
+        low = as_int(_centred(rows, row, centres, cell, word, half) * scale + ROUNDER)
+        high = as_int(_centred(rows, row, centres, cell, half + word, n_columns) * scale + ROUNDER)
+        store(out, at + word, as_float((low & 0xFFFF) | (high << 16)))
+    return norm, largest(unit)
+
+
+@helper
+def _add_lanes(sums: Pair) -> Pair:
+    return splat(total(sums[0]), WIDTH), splat(total(sums[1]), WIDTH)
+
+
+@helper
+def _largest_lane(sums: Pair) -> Pair:
+    return splat(largest(sums[0]), WIDTH), sums[1]
+
+
+@helper
+def _add_counts(sums: Pair) -> Pair:
+    return as_float(splat(total(as_int(sums[0])), WIDTH)), sums[1]
+
+
+@helper
+def _first_sum(sums: Pair, ours: Pair, theirs: Pair, constants: Constants) -> Lanes:
+    return sums[0]
+
+
+@helper
+def _ratio(sums: Pair, ours: Pair, theirs: Pair, constants: Constants) -> Lanes:
+    return sums[0] / greatest(sums[1], TINY)
+
+
+@helper
+def _about_the_mean(sums: Pair, ours: Pair, theirs: Pair, constants: Constants) -> Lanes:
+    return sums[0] - sums[1] * sums[1] / constants.n_features
+
+
+@helper
+def _law_of_cosines(sums: Pair, ours: Pair, theirs: Pair, constants: Constants) -> Lanes:
+    return ours[0] + theirs[0] - to_float(as_int(sums[0])) * theirs[1] * (ours[1] + ours[1])
+
+
+@helper
+def _contingency(sums: Pair, ours: Pair, theirs: Pair, constants: Constants) -> tuple[Lanes, Lanes, Lanes, Lanes]:
+    """How many bits are set in both rows, only in ours, only in theirs, and in neither."""
+    both = to_float(as_int(sums[0]))
+    only_theirs = theirs[0] - both
+    return both, ours[0] - both, only_theirs, constants.n_features - ours[0] - only_theirs
+
+
+@helper
+def _set_distance(sums: Pair, ours: Pair, theirs: Pair, constants: Constants) -> Lanes:
+    both, only_ours, only_theirs, neither = _contingency(sums, ours, theirs, constants)
+    differing = only_ours + only_theirs
+    below = differing + constants.shared * both + constants.neither_below * neither
+    return (differing + constants.neither_above * neither) / greatest(below, TINY)
+
+
+@helper
+def _yule_distance(sums: Pair, ours: Pair, theirs: Pair, constants: Constants) -> Lanes:
+    both, only_ours, only_theirs, neither = _contingency(sums, ours, theirs, constants)
+    discordant = only_ours * only_theirs
+    return 2 * discordant / greatest(both * neither + discordant, TINY)
+
+
+@helper
+def _squares(sums: Pair, x: Lanes, y: Lanes, constants: Constants) -> Pair:
+    return sums[0] + (x - y) * (x - y), sums[1]
+
+
+@helper
+def _squares_and_offsets(sums: Pair, x: Lanes, y: Lanes, constants: Constants) -> Pair:
+    return sums[0] + (x - y) * (x - y), sums[1] + (x - y)
+
+
+@helper
+def _products(sums: Pair, x: Lanes, y: Lanes, constants: Constants) -> Pair:
+    return as_float(as_int(sums[0]) + pair_products(x, y)), sums[1]
+
+
+@helper
+def _absolutes(sums: Pair, x: Lanes, y: Lanes, constants: Constants) -> Pair:
+    return sums[0] + abs(x - y), sums[1]
+
+
+@helper
+def _maximum(sums: Pair, x: Lanes, y: Lanes, constants: Constants) -> Pair:
+    return greatest(sums[0], abs(x - y)), sums[1]
+
+
+@helper
+def _powers(sums: Pair, x: Lanes, y: Lanes, constants: Constants) -> Pair:
+    return sums[0] + where(x != y, exp2(log2(abs(x - y)) * constants.power), 0), sums[1]
+
+
+@helper
+def _canberra(sums: Pair, x: Lanes, y: Lanes, constants: Constants) -> Pair:
+    return sums[0] + abs(x - y) / greatest(abs(x) + abs(y), TINY), sums[1]
+
+
+@helper
+def _bray_curtis(sums: Pair, x: Lanes, y: Lanes, constants: Constants) -> Pair:
+    return sums[0] + abs(x - y), sums[1] + abs(x + y)
+
+
+@helper
+def _jensen_shannon(sums: Pair, x: Lanes, y: Lanes, constants: Constants) -> Pair:
+    per_mean = 2 / greatest(x + y, TINY)
+    return sums[0] + (x * log2(x * per_mean) + y * log2(y * per_mean)) * (LN2 / 2), sums[1]
+
+
+@helper
+def _mismatches(sums: Pair, x: Lanes, y: Lanes, constants: Constants) -> Pair:
+    return sums[0] + where(x != y, 1, 0), sums[1]
+
+
+@helper
+def _shared_bits(sums: Pair, x: Lanes, y: Lanes, constants: Constants) -> Pair:
+    return as_float(as_int(sums[0]) + popcount(as_int(x) & as_int(y))), sums[1]
+
+
+class Family(NamedTuple):
+    step: Callable[..., Pair]  # folds one word of each row into the sums
+    score: Callable[..., Lanes] = _first_sum  # of the sums, and of two facts about each row
+    merge: Callable[..., Pair] = _add_lanes  # joins sums that were kept lane by lane along one pair of rows
+    encode: Callable[..., Any] = _copy  # writes a row's words and returns its facts: by default, its count of set bits
+
+
+SQUARES = Family(_squares)
+CENTRED_SQUARES = Family(_squares_and_offsets, _about_the_mean)  # for sparse rows, which centring would fill
+ABSOLUTES = Family(_absolutes)
+MAXIMUM = Family(_maximum, merge=_largest_lane)
+POWERS = Family(_powers)
+CANBERRA = Family(_canberra)
+BRAY_CURTIS = Family(_bray_curtis, _ratio)
+JENSEN_SHANNON = Family(_jensen_shannon)
+MISMATCHES = Family(_mismatches)
+SETS = Family(_shared_bits, _set_distance, _add_counts)
+YULE = Family(_shared_bits, _yule_distance, _add_counts)
+# SQUARES to about five digits in integer arithmetic, three times as fast. It only ever makes shortlists.
+ROUNDED_SQUARES = Family(_products, _law_of_cosines, encode=_round)
+
+BIT_FAMILIES = (SETS, YULE)
+FAMILIES = (SQUARES, ABSOLUTES, MAXIMUM, POWERS, CANBERRA, BRAY_CURTIS, JENSEN_SHANNON, MISMATCHES, *BIT_FAMILIES)
+SPARSE_FAMILIES = (*FAMILIES, CENTRED_SQUARES)
+
+
+class Points(NamedTuple):
+    """Rows as a family reads them."""
+
+    rows: Any  # (n, words) float32; or, for wide and mostly empty data, a canonical scipy CSR array
+    family: Family = SQUARES
+    constants: Constants = Constants()
+    function: Callable[..., float] | None = None  # a user's compiled distance, which overrides the family
+
+    @property
+    def is_sparse(self) -> bool:
+        return not isinstance(self.rows, np.ndarray)
+
+    @property
+    def words_per_row(self) -> int:
+        return max(1, self.rows.size // max(self.rows.shape[0], 1))

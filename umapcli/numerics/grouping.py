@@ -1,0 +1,52 @@
+"""Sorting items into groups, in linear time."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from umapcli.numerics.jit import I32, I64, kernel
+
+
+class Groups(NamedTuple):
+    starts: I64  # group g is members[starts[g]:starts[g + 1]]
+    members: I32
+
+    @property
+    def sizes(self) -> NDArray[np.int64]:
+        return np.diff(self.starts)
+
+
+def group_by(labels: NDArray[np.int32], n_groups: int, items: NDArray[np.int32]) -> Groups:
+    """Each group's items, in their given order. An item with a negative label is in no group."""
+    starts, members = np.zeros(n_groups + 2, np.int64), np.empty(len(labels), np.int32)
+    _counting_sort(labels, items, starts, members)
+    return Groups(starts[:-1], members[: starts[-1]])
+
+
+def offsets(counts: NDArray) -> NDArray[np.int64]:
+    starts = np.zeros(len(counts) + 1, np.int64)
+    np.cumsum(counts, out=starts[1:])
+    return starts
+
+
+def positions(count: int) -> NDArray[np.int32]:
+    return np.arange(count, dtype=np.int32)
+
+
+def evenly_spaced(count: int, at_most: int) -> NDArray[np.int64]:
+    taken = min(count, at_most)
+    return np.arange(taken) * count // taken
+
+
+@kernel
+def _counting_sort(labels: I32, items: I32, starts: I64, members: I32) -> None:
+    for at in range(len(labels)):
+        if labels[at] >= 0:
+            starts[labels[at] + 2] += 1
+    for group in range(2, len(starts)):
+        starts[group] += starts[group - 1]
+    for at in range(len(labels)):
+        if labels[at] >= 0:
+            members[starts[labels[at] + 1]] = items[at]
+            starts[labels[at] + 1] += 1

@@ -1,0 +1,88 @@
+"""A weak early force that keeps far things far: it raises the correlation of layout distances with the sketch's.
+
+The cross-entropy says almost nothing about where loosely joined groups should lie. This force settles that while
+the layout is still hot, and is gone before the fine structure forms. It is the same however the layout is turned.
+"""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+from umapcli.numerics import storage
+from umapcli.numerics.elementary import mix
+from umapcli.numerics.forces import LANES, TILE, load_tile, move, squared_gap
+from umapcli.numerics.jit import F32, F32x2, helper, kernel
+from umapcli.numerics.jit.lanes import element, put, scratch, splat, sqrt, store
+
+LANDMARKS = 8  # other vertices that each one is compared with in a step
+N_PAIRS = 1024
+# The correlation that a good layout reaches. Aiming higher would only stretch it.
+EXPECTED_CORRELATION = 0.85
+# In units of `spread`: keeps the force mild on a collapsed layout, and finite on coincident points.
+MIN_DEVIATION, CORE = 0.5, 1e-4
+
+
+class Guide:
+    def __init__(
+        self, sketch: NDArray[np.float32], rows: NDArray[np.int32], n_padded: int, rng: np.random.Generator
+    ) -> None:
+        self.n, self.rng = len(rows), rng
+        self.sketch = storage.take_rows(sketch, np.pad(rows, (0, n_padded - len(rows))))
+        self.pairs = rng.integers(self.n, size=(2, N_PAIRS))
+        self.mean, self.deviation = self._spacing(self.sketch)
+
+    def apply(self, old: NDArray[np.float32], new: NDArray[np.float32], strength: float) -> None:
+        """Push along each sampled pair by its standard score in the sketch less its standard score in the layout."""
+        if self.deviation == 0:
+            return
+        mean, deviation = self._spacing(old)
+        by_sketch, by_layout = 1 / self.deviation, EXPECTED_CORRELATION / max(deviation, MIN_DEVIATION)
+        weights = (
+            strength / LANDMARKS * term for term in (by_sketch, by_layout, by_layout * mean - by_sketch * self.mean)
+        )
+        _guide.over(len(old) // TILE, self.sketch, old, new, self.n, self.rng.integers(1 << 62), *weights, grain=64)
+
+    def _spacing(self, points: NDArray[np.float32]) -> tuple[float, float]:
+        gaps = points.take(self.pairs[0], axis=0).astype(np.float64) - points.take(self.pairs[1], axis=0)
+        squares = (gaps * gaps).sum(axis=1)
+        mean = np.sqrt(squares).sum() / N_PAIRS
+        return mean, math.sqrt(max(squares.sum() / N_PAIRS - mean * mean, 0))
+
+
+@helper
+def _broadcast(rows: F32x2, row: int, out: F32) -> None:
+    for column in range(rows.shape[1]):
+        store(out, column * LANES, splat(rows[row, column], LANES))
+
+
+@kernel
+def _guide(
+    sketch: F32x2,
+    old: F32x2,
+    new: F32x2,
+    n: int,
+    salt: int,
+    by_sketch: float,
+    by_layout: float,
+    offset: float,
+    first: int,
+    last: int,
+) -> None:
+    d, width = old.shape[1], sketch.shape[1]
+    own, other = scratch(d * TILE, np.float32), scratch(d * LANES, np.float32)
+    own_sketch, other_sketch = scratch(width * TILE, np.float32), scratch(width * LANES, np.float32)
+    for tile in range(first, last):
+        load_tile(new, tile, d, own)
+        load_tile(sketch, tile, width, own_sketch)
+        for sample in range(LANDMARKS):
+            landmark = mix(salt + tile * LANDMARKS + sample) % n
+            _broadcast(old, landmark, other)
+            _broadcast(sketch, landmark, other_sketch)
+            for at in range(0, TILE, LANES):
+                wanted = sqrt(squared_gap(own_sketch, at, other_sketch, 0, LANES, width))
+                distance = sqrt(squared_gap(own, at, other, 0, LANES, d) + CORE)
+                move(own, at, other, 0, LANES, d, (by_sketch * wanted + offset) / distance - by_layout)
+        for lane in range(TILE):
+            for axis in range(d):
+                put(new, (tile * TILE + lane) * d + axis, element(own, axis * TILE + lane))

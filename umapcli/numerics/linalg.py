@@ -1,0 +1,215 @@
+"""Products and small decompositions whose sums run in a fixed order: BLAS and LAPACK vary with the CPU.
+
+A matrix gives the same bytes whether it is stored dense or sparse, since adding a zero changes nothing.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from umapcli.numerics.elementary import WIDTH
+from umapcli.numerics.jit import F32, I32, I64, F32x2, F64x2, helper, kernel
+from umapcli.numerics.jit.lanes import element, load_some, splat, store_some
+
+# A transposed product is summed in at most this many stripes of rows, whose partial sums must fit in memory.
+MAX_STRIPES, MIN_STRIPE_ROWS, MAX_STRIPE_WORDS = 128, 1024, 1 << 26
+MAX_JACOBI_SWEEPS = 30
+# Products summed in float32 cannot tell a smaller remainder from zero.
+MIN_PIVOT_FRACTION = 2e-6
+OPERATIONS_PER_TASK = 1 << 21
+
+
+class Csr(NamedTuple):
+    indptr: I64
+    indices: I32
+    data: F32
+
+    @classmethod
+    def of(cls, matrix: Any) -> "Csr":
+        indptr, indices = np.asarray(matrix.indptr, np.int64), np.asarray(matrix.indices, np.int32)
+        return cls(indptr, indices, np.asarray(matrix.data, np.float32))
+
+    def to_scipy(self, n_columns: int | None = None) -> Any:
+        """Square unless told otherwise. Shares the indices and the values."""
+        import scipy.sparse
+
+        n_rows = len(self.indptr) - 1
+        return scipy.sparse.csr_array((self.data, self.indices, narrowest(self.indptr)), (n_rows, n_columns or n_rows))
+
+
+def narrowest(indptr: NDArray[np.int64]) -> NDArray:
+    """Offsets are 64-bit only where they must be; otherwise scipy widens the indices to match."""
+    return indptr.astype(np.int32) if indptr[-1] < 2**31 else indptr
+
+
+def multiply(matrix: Any, right: NDArray) -> NDArray[np.float32]:
+    """matrix @ right, for a tall float32 matrix, dense or CSR."""
+    right = np.ascontiguousarray(right, np.float32)
+    if matrix.shape[1] != len(right):
+        raise ValueError(f"cannot multiply {matrix.shape} by {right.shape}")
+    out = np.empty((matrix.shape[0], right.shape[1]), np.float32)
+    grain = 1 + OPERATIONS_PER_TASK * len(out) // max(matrix.size * right.shape[1], 1)
+    if isinstance(matrix, np.ndarray):
+        _dense_times.over(len(out), matrix, right, out, grain=grain)
+    else:
+        _sparse_times.over(len(out), Csr.of(matrix), right, out, grain=grain)
+    return out
+
+
+def multiply_transposed(matrix: Any, right: NDArray[np.float32]) -> NDArray[np.float64]:
+    """matrix.T @ right, for two tall float32 matrices, the first dense or CSR."""
+    (n_rows, n_columns), width = matrix.shape, right.shape[1]
+    n_stripes = max(1, min(MAX_STRIPES, n_rows // MIN_STRIPE_ROWS, MAX_STRIPE_WORDS // (n_columns * width)))
+    partial = np.zeros((n_stripes, n_columns * width), np.float32)
+    grain = 1 + OPERATIONS_PER_TASK * n_stripes // max(matrix.size * max(width, WIDTH), 1)
+    if isinstance(matrix, np.ndarray):
+        _dense_transposed_times.over(n_stripes, matrix, right, partial, grain=grain)
+    else:
+        _sparse_transposed_times.over(n_stripes, Csr.of(matrix), right, partial, grain=grain)
+    return partial.sum(axis=0, dtype=np.float64).reshape(n_columns, width)
+
+
+def small_product(left: NDArray[np.float64], right: NDArray[np.float64]) -> NDArray[np.float64]:
+    out = np.zeros((left.shape[0], right.shape[1]))
+    for inner in range(len(right)):
+        out += left[:, inner, None] * right[inner]
+    return out
+
+
+def eigen(symmetric: NDArray[np.float64]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """Eigenvalues in ascending order, and eigenvectors as columns, of a small matrix."""
+    work, vectors = np.ascontiguousarray(symmetric + symmetric.T) / 2, np.eye(len(symmetric))
+    _jacobi(work, vectors)
+    order = np.argsort(work.diagonal(), kind="stable")
+    return work.diagonal()[order], vectors[order].T
+
+
+def orthonormal(columns: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Modified Gram-Schmidt. A column that the earlier ones already span becomes zero."""
+    rows = np.array(columns.T, order="C")
+    floor = 1e-12 * (rows * rows).sum(axis=1)
+    for at, row in enumerate(rows):
+        square = (row * row).sum()
+        row *= 1 / math.sqrt(square) if square > floor[at] else 0
+        rows[at + 1 :] -= (rows[at + 1 :] * row).sum(axis=1, keepdims=True) * row
+    return rows.T
+
+
+def whitening(gram: NDArray[np.float64]) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
+    """Upper-triangular B with B.T @ gram @ B = I, and which columns that holds for. The others are merely finite."""
+    basis, rest, independent = np.eye(len(gram)), gram.copy(), np.empty(len(gram), bool)
+    for at in range(len(gram)):
+        floor = max(MIN_PIVOT_FRACTION * gram[at, at], 1e-60)
+        independent[at], pivot = rest[at, at] > floor, max(rest[at, at], floor)
+        factors = rest[at, at + 1 :] / pivot
+        basis[: at + 1, at + 1 :] -= basis[: at + 1, at, None] * factors
+        rest[at + 1 :, at + 1 :] -= rest[at + 1 :, at, None] * factors
+        basis[:, at] /= math.sqrt(pivot)
+    return basis, independent
+
+
+def nearest_rotation(cross: NDArray[np.float64]) -> NDArray[np.float64]:
+    """The orthogonal R that brings A @ R closest to B, given A.T @ B. The identity if that is not well defined."""
+    values, vectors = eigen(small_product(cross.T, cross))
+    if values[0] <= 1e-10 * values[-1]:
+        return np.eye(len(cross))
+    return small_product(cross, small_product(vectors / np.sqrt(values), vectors.T))
+
+
+@helper
+def _add_multiple(out: F32x2, at: int, factor: float, right: F32x2, row: int) -> None:
+    width = right.shape[1]
+    for column in range(0, width, WIDTH):
+        sums = load_some(out, at + column, width - column, WIDTH)
+        terms = factor * load_some(right, row * width + column, width - column, WIDTH)
+        store_some(out, at + column, width - column, sums + terms)
+
+
+@kernel
+def _dense_times(matrix: F32x2, right: F32x2, out: F32x2, first: int, last: int) -> None:
+    inner, width = right.shape
+    for row0 in range(first, last, 4):  # four rows at once, to overlap their chains of additions
+        row1, row2, row3 = min(row0 + 1, last - 1), min(row0 + 2, last - 1), min(row0 + 3, last - 1)
+        for column in range(0, width, WIDTH):
+            sums0 = sums1 = sums2 = sums3 = splat(0.0, WIDTH)
+            for at in range(inner):
+                factors = load_some(right, at * width + column, width - column, WIDTH)
+                sums0 += element(matrix, row0 * inner + at) * factors
+                sums1 += element(matrix, row1 * inner + at) * factors
+                sums2 += element(matrix, row2 * inner + at) * factors
+                sums3 += element(matrix, row3 * inner + at) * factors
+            store_some(out, row0 * width + column, width - column, sums0)
+            store_some(out, row1 * width + column, width - column, sums1)
+            store_some(out, row2 * width + column, width - column, sums2)
+            store_some(out, row3 * width + column, width - column, sums3)
+
+
+@kernel
+def _sparse_times(matrix: Csr, right: F32x2, out: F32x2, first: int, last: int) -> None:
+    width = right.shape[1]
+    for row in range(first, last):
+        for column in range(0, width, WIDTH):
+            sums = splat(0.0, WIDTH)
+            for at in range(matrix.indptr[row], matrix.indptr[row + 1]):
+                factors = load_some(right, element(matrix.indices, at) * width + column, width - column, WIDTH)
+                sums += element(matrix.data, at) * factors
+            store_some(out, row * width + column, width - column, sums)
+
+
+@kernel
+def _dense_transposed_times(matrix: F32x2, right: F32x2, partial: F32x2, first: int, last: int) -> None:
+    (n_rows, n_columns), width = matrix.shape, right.shape[1]
+    for stripe in range(first, last):
+        stop = n_rows * (stripe + 1) // len(partial)
+        for top in range(n_rows * stripe // len(partial), stop, 16):  # sums stay in a register for 16 rows
+            for inner in range(n_columns):
+                for column in range(0, width, WIDTH):
+                    at = (stripe * n_columns + inner) * width + column
+                    sums = load_some(partial, at, width - column, WIDTH)
+                    for row in range(top, min(top + 16, stop)):
+                        factors = load_some(right, row * width + column, width - column, WIDTH)
+                        sums += element(matrix, row * n_columns + inner) * factors
+                    store_some(partial, at, width - column, sums)
+
+
+@kernel
+def _sparse_transposed_times(matrix: Csr, right: F32x2, partial: F32x2, first: int, last: int) -> None:
+    n_rows, width = right.shape
+    for stripe in range(first, last):
+        for row in range(n_rows * stripe // len(partial), n_rows * (stripe + 1) // len(partial)):
+            for at in range(matrix.indptr[row], matrix.indptr[row + 1]):
+                target = stripe * partial.shape[1] + element(matrix.indices, at) * width
+                _add_multiple(partial, target, element(matrix.data, at), right, row)
+
+
+@helper
+def _rotate_rows(matrix: F64x2, p: int, q: int, cosine: float, sine: float) -> None:
+    for at in range(len(matrix)):
+        upper, lower = matrix[p, at], matrix[q, at]
+        matrix[p, at], matrix[q, at] = cosine * upper - sine * lower, sine * upper + cosine * lower
+
+
+@kernel
+def _jacobi(matrix: F64x2, vectors: F64x2) -> None:
+    """Cyclic Jacobi rotations. Leaves the eigenvalues on the diagonal and the eigenvectors in the rows."""
+    for _ in range(MAX_JACOBI_SWEEPS):
+        settled = True
+        for p in range(len(matrix)):
+            for q in range(p + 1, len(matrix)):
+                pp, qq, pq = matrix[p, p], matrix[q, q], matrix[p, q]
+                if abs(pq) <= 1e-13 * (abs(pp) + abs(qq)):
+                    continue
+                settled = False
+                ratio = (qq - pp) / (2 * pq)
+                tangent = (1.0 if ratio >= 0 else -1.0) / (abs(ratio) + math.sqrt(ratio * ratio + 1))
+                cosine = 1 / math.sqrt(tangent * tangent + 1)
+                _rotate_rows(vectors, p, q, cosine, tangent * cosine)
+                _rotate_rows(matrix, p, q, cosine, tangent * cosine)
+                for at in range(len(matrix)):
+                    matrix[at, p], matrix[at, q] = matrix[p, at], matrix[q, at]
+                matrix[p, p], matrix[q, q] = pp - tangent * pq, qq + tangent * pq
+                matrix[p, q] = matrix[q, p] = 0
+        if settled:
+            return

@@ -1,0 +1,52 @@
+"""How the descent changes from its first epoch to its last. Values between the knots are interpolated linearly.
+
+It starts hot, with weak repulsion and much momentum, so that groups form whole and find their places. It then cools
+while repulsion and the number of negative samples rise, which spreads each group out and sorts near neighbours.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from umapcli.numerics.forces import PULLS
+
+# In the reference optimiser an edge moves a vertex twice for every five negative samples.
+EDGE_WEIGHT, DEFAULT_NEGATIVE_RATE = 2, 5
+# The guide acts on whole groups, which resist it less the more rows they have, so it weakens beyond this many.
+GUIDE_ROWS = 2000
+
+
+class Schedule(NamedTuple):
+    progress: Any = (0, 0.3, 0.55, 0.75, 1)
+    rate: Any = (2.6, 0.55, 0.55, 0.06, 0)
+    repulsion: Any = (0.35, 0.67, 1.25, 1.5, 1.9)
+    negatives: Any = (12, 12, 16, 32, 32)
+    momentum: Any = (0.89, 0.93, 0.77, 0.4, 0.4)
+    core: Any = (0.013, 0.013, 0.013, 0.01, 0.01)
+    guide: Any = (0.03, 0.02, 0.016, 0, 0)
+
+    def scaled(self, learning_rate: float, repulsion_strength: float, negative_rate: int, n_rows: int) -> "Schedule":
+        share = negative_rate / DEFAULT_NEGATIVE_RATE
+
+        def times(values: Any, factor: float) -> list[float]:
+            return [float(f"{value * factor:.6g}") for value in values]
+
+        return self._replace(
+            rate=times(self.rate, learning_rate),
+            repulsion=times(self.repulsion, repulsion_strength * share),
+            negatives=times(self.negatives, share),
+            guide=times(self.guide, min(1, np.sqrt(GUIDE_ROWS / max(n_rows, 1)))),
+        )
+
+    def at(self, progress: NDArray[np.float64]) -> "Schedule":
+        knots = np.array(self.progress)
+        after = np.clip(np.searchsorted(knots, progress, side="right"), 1, len(knots) - 1)
+        share = (progress - knots[after - 1]) / (knots[after] - knots[after - 1])
+        return Schedule(*(np.take(values, after - 1) * (1 - share) + np.take(values, after) * share for values in self))
+
+    def samples(self) -> tuple[NDArray, NDArray, NDArray]:
+        """The number of pushes in each epoch, and the step size of each pull and each push."""
+        n_pushes = np.ceil(self.negatives - 1e-9).astype(np.int64)
+        push = self.rate * self.repulsion * DEFAULT_NEGATIVE_RATE / np.maximum(n_pushes, 1)
+        return n_pushes, self.rate * EDGE_WEIGHT / PULLS, push

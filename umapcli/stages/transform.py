@@ -1,0 +1,179 @@
+"""Fitting a model to a finished layout, and placing new rows with it. No row's position depends on another's."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from umapcli.artifacts import Coordinates, Features, Graph, Model
+from umapcli.errors import DataError
+from umapcli.numerics import cells, curve, duplicates, placement, search, storage
+from umapcli.numerics.calibration import memberships
+from umapcli.numerics.descent import Problem, descend
+from umapcli.numerics.grouping import evenly_spaced
+from umapcli.numerics.linalg import Csr
+from umapcli.numerics.schedule import Schedule
+from umapcli.numerics.space import MetricChoice
+from umapcli.options import LayoutOptions
+from umapcli.report import Report, counted, listed
+from umapcli.settings import build
+from umapcli.stages import neighbors, stage_rng
+from umapcli.stages.neighbors import Searcher
+
+# New rows start beside their neighbours, so they need only the cool end of the schedule.
+N_EPOCHS, FROM_PROGRESS = 64, 0.7
+# A new row is flagged if it is more novel than this share of the training rows.
+FAR_QUANTILE, FAR_SAMPLE = 0.99, 100_000
+MIN_FAR_NOVELTY = 1.1
+# For a row with no neighbours at all: finite, so that every format can hold it.
+MAX_NOVELTY = 1e6
+MAX_MISSING_GENE_SHARE = 0.5
+
+
+class Placed(NamedTuple):
+    positions: NDArray[np.float32]
+    novelty: NDArray[np.float32]
+
+
+def fit_model(
+    features: Features, searcher: Searcher, graph: Graph, coordinates: Coordinates, metric: MetricChoice, report: Report
+) -> Model:
+    assert graph.neighbors is not None
+    plan, lists = searcher.plan, graph.neighbors
+    spacing = _mean_finite(lists.distances[:, 1:])
+    some = plan.partition.members[evenly_spaced(len(plan.partition.members), FAR_SAMPLE)]
+    own = np.sort(_novelty(lists.indices[some, 1:], lists.distances[some, 1:], spacing))
+    own = own[own < MAX_NOVELTY]
+    return Model(
+        features.names,
+        features.matrix.shape[1],
+        features.kind == "expression",
+        plan.preparation,
+        plan.space,
+        searcher.points.rows,
+        neighbors.for_new_rows(searcher, report.parameters["recall"], graph.lineage.seed),
+        coordinates.values,
+        spacing,
+        max(float(own[int(len(own) * FAR_QUANTILE)]) if len(own) else 0, MIN_FAR_NOVELTY),
+        metric.plain_arguments if metric.function else {},
+        replace(graph.lineage, parameters=dict(report.parameters)),
+    )
+
+
+def place(features: Features, model: Model, metric: MetricChoice, seed: int, report: Report) -> Placed:
+    points, parameters = model.space.points(model.points, metric.function), model.lineage.parameters
+    with report.stage("index"):
+        index = cells.build_index(points, model.partition)
+    options, n = build(LayoutOptions, parameters), features.rows.count
+    anchors, arrange = model.coordinates / np.float32(options.spread), _column_arranger(features, model, report)
+    aside = placement.beside(anchors, np.array([0.5]))[0] * np.float32(options.spread)
+    placed = Placed(np.empty((n, anchors.shape[1]), np.float32), np.empty(n, np.float32))
+    k = max(parameters["n_neighbors"], 2)
+
+    def visit(batch: slice) -> None:
+        queries = model.space.transform(model.preparation.apply(arrange(features.matrix[batch])))
+        prints = duplicates.fingerprints(points._replace(rows=queries))
+        candidates = index.shortlist(queries, prints.salts, k + search.SPARE_CANDIDATES).rows()
+        found, scores = search.best_of(points, queries, prints.salts, candidates, k - 1)
+        distances = model.space.distances(scores)
+        distances[prints.is_zero & model.space.definition.zero_is_void] = np.inf
+        settled = _settle(found, distances, prints.salts, anchors, parameters, seed) * np.float32(options.spread)
+        is_known = _equals_nearest(points.rows, queries, found[:, 0]) & np.isfinite(distances[:, 0])
+        settled[is_known], settled[np.isinf(distances[:, 0])] = model.coordinates[found[is_known, 0]], aside
+        placed.positions[batch] = settled
+        placed.novelty[batch] = np.where(is_known, 0, _novelty(found, distances, model.spacing))
+        storage.release_passed(features.matrix, batch)
+        report.advance(len(found) / n)
+
+    with report.stage("transform"):
+        cells.in_batches(visit, n, max(points.words_per_row, features.matrix.size // n))
+    return placed
+
+
+def _settle(
+    found: NDArray, distances: NDArray, salts: NDArray, anchors: NDArray, parameters: dict[str, Any], seed: int
+) -> NDArray:
+    """Start at the neighbour that the others lie closest to, since their mean may fall between two groups."""
+    options, (n, width) = build(LayoutOptions, parameters), found.shape
+    weights = memberships(np.pad(distances, [(0, 0), (1, 0)]), parameters["local_connectivity"])[:, 1:]
+    found = np.maximum(found, 0)
+    near, costs = anchors[found], np.zeros(found.shape, np.float32)
+    for other in range(min(width, 16)):
+        costs += weights[:, other, None] * np.sqrt(
+            sum(np.square(axis - axis[:, other, None]) for axis in np.moveaxis(near, 2, 0))
+        )
+    start = near[np.arange(n), np.where(weights > 0, costs, np.inf).argmin(axis=1)]
+    edges = Csr(np.arange(n + 1) * width, found.ravel(), weights.ravel())
+    problem = Problem(
+        edges,
+        np.cumsum(weights, axis=1)[:, -1].copy(),
+        salts,
+        curve.unit_curve(options.min_dist, options.spread),
+        anchors,
+    )
+    schedule = Schedule().scaled(
+        options.learning_rate, options.repulsion_strength, options.negative_sample_rate, len(anchors)
+    )
+    progress = FROM_PROGRESS + (1 - FROM_PROGRESS) * np.arange(N_EPOCHS) / N_EPOCHS
+    return descend(start, problem, schedule.at(progress), stage_rng(seed, "transform"))
+
+
+def _equals_nearest(rows: Any, queries: Any, nearest: NDArray[np.int32]) -> NDArray[np.bool_]:
+    theirs = rows[np.maximum(nearest, 0)]
+    if isinstance(rows, np.ndarray):  # packed bits may read as NaN
+        return ((theirs == queries) | (theirs.view(np.int32) == queries.view(np.int32))).all(axis=1)
+    return (theirs != queries).sum(axis=1) == 0
+
+
+def _mean_finite(values: NDArray[np.float32]) -> NDArray[np.float32]:
+    is_finite = np.isfinite(values)
+    return (np.where(is_finite, values, 0).sum(axis=1, dtype=np.float64) / np.maximum(is_finite.sum(axis=1), 1)).astype(
+        np.float32
+    )
+
+
+def _novelty(found: NDArray[np.int32], distances: NDArray[np.float32], spacing: NDArray[np.float32]) -> NDArray:
+    """A row's mean distance to its neighbours, over those neighbours' mean distance to their own."""
+    theirs = _mean_finite(np.where(np.isfinite(distances), spacing[found], np.inf)).astype(np.float64)
+    ratios = np.divide(_mean_finite(distances), theirs, out=np.full(len(found), MAX_NOVELTY), where=theirs > 0)
+    return np.minimum(ratios, MAX_NOVELTY)
+
+
+def _column_arranger(features: Features, model: Model, report: Report) -> Any:
+    """A function that gives a block of new rows the model's columns: by name if both sides have names."""
+    width = features.matrix.shape[1]
+    if model.names is None or features.names is None or features.names == model.names:
+        if width != model.n_features:
+            raise DataError(
+                f"has {counted(width, 'column')}, but the model was fitted on {model.n_features:,}. "
+                "Select the same features."
+            )
+        return lambda block: block
+    places = {name: at for at, name in enumerate(features.names)}
+    missing = [name for name in model.names if name not in places]
+    if len(places) < width or len({*model.names}) < len(model.names):
+        raise DataError("some feature names repeat, so they cannot be matched with the model's. Make them unique.")
+    if missing and (not model.names_are_genes or len(missing) > MAX_MISSING_GENE_SHARE * len(model.names)):
+        raise DataError(
+            f"lacks {len(missing):,} of the model's {len(model.names):,} features: {listed(missing, 4)}. "
+            "Check that they are named alike."
+        )
+    if missing:
+        report.warn(f"Counting {counted(len(missing), 'missing gene')} as zero: {listed(missing)}.")
+        report.diagnostics["missing_features"] = missing
+    sources, is_present = (
+        np.array([places.get(name, 0) for name in model.names]),
+        np.array([name in places for name in model.names]),
+    )
+
+    def arrange(block: Any) -> Any:
+        if isinstance(block, np.ndarray):
+            return np.ascontiguousarray(block[:, sources] * is_present)
+        block = block[:, sources]
+        block.data *= is_present[block.indices]
+        block.eliminate_zeros()
+        block.sort_indices()
+        return block
+
+    return arrange
