@@ -45,7 +45,9 @@ def read_table(path: Path, select: SelectOptions) -> tuple[Any, tuple[str, ...]]
                 block_size=max(BLOCK_BYTES, MIN_BLOCK_LINES * len(head[-1][1])),
             ),
             pyarrow.csv.ParseOptions(
-                separator, newlines_in_values=any('"' in line for _, line in head), invalid_row_handler=_skip_blank
+                delimiter=separator,
+                newlines_in_values=any('"' in line for _, line in head),
+                invalid_row_handler=_skip_blank,
             ),
             pyarrow.csv.ConvertOptions(
                 column_types=dict.fromkeys(as_text, pa.string()), decimal_point=select.decimal, timestamp_parsers=["%%"]

@@ -17,7 +17,7 @@ MAX_SIGMA_FRACTION = 2.0**24
 # Bisecting log sigma this often pins it down to float32 precision.
 BISECTIONS = 26
 # No layout would ever draw such an edge, yet it would join two components.
-NEGLIGIBLE_WEIGHT = 1e-6
+NEGLIGIBLE_WEIGHT = 1e-8
 ABSENT_GAP = 1e20
 
 

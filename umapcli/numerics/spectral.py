@@ -20,7 +20,7 @@ MIN_SPARE_VECTORS = 3
 MAX_GROWTH = 100
 MAX_DEGREE = 100
 # Stop when the residual bounds the sine of the angle to the true eigenvectors by this.
-TOLERANCE = 0.05
+TOLERANCE = 0.03
 # Passes over the edges: at least the first figure, and more on small graphs, up to the second.
 MIN_PASS_BUDGET, MAX_PASS_BUDGET, EDGE_BUDGET = 300, 2000, 100_000_000
 BLOCK_ROWS = 1 << 15
@@ -62,7 +62,7 @@ def _solve_directly(component: Component, roots: NDArray[np.float32], n_dimensio
     span, dense = slice(indptr[0], indptr[-1]), np.zeros((size, size))
     dense[np.arange(size).repeat(np.diff(indptr)), edges.indices[span] - component.start] = edges.data[span]
     vectors = eigen(np.eye(size) - dense / roots / roots.T)[1][:, 1 : n_dimensions + 1]
-    return np.pad(vectors, [(0, 0), (0, n_dimensions - vectors.shape[1])]).astype(np.float32)
+    return np.pad(vectors, [(0, 0), (0, n_dimensions - vectors.shape[1])]).astype(np.float32, order="C")
 
 
 def _safe_degree(cut: float) -> int:
