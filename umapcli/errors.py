@@ -1,5 +1,7 @@
 """The errors that users see. Each message gives the place, the fact and the remedy."""
 
+import signal
+
 
 class UmapcliError(Exception):
     exit_code = 1
@@ -7,6 +9,10 @@ class UmapcliError(Exception):
 
 class InputError(UmapcliError):
     """A file that cannot be used as it is. The message names the file."""
+
+
+class TooLargeError(InputError):
+    """A job that cannot fit in the memory that it has been given."""
 
 
 class DataError(UmapcliError):
@@ -21,6 +27,13 @@ class UsageError(UmapcliError):
     """Options that make no sense, whatever the data."""
 
     exit_code = 2
+
+
+class MissingExtraError(UmapcliError):
+    def __init__(self, library: str, extra: str) -> None:
+        super().__init__(
+            f"This needs {library}, which is not installed. In the umapcli checkout, run: pip install '.[{extra}]'"
+        )
 
 
 class Terminated(BaseException):
@@ -39,3 +52,12 @@ def describe(error: Exception) -> str:
     return (
         f"unexpected {type(error).__name__}: {' '.join(str(error).split())[:200]}. Run with --verbose, and report it."
     )
+
+
+def raise_on_signals() -> None:
+    def terminate(number: int, frame: object) -> None:
+        raise Terminated(number)
+
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup
+            signal.signal(number, terminate)

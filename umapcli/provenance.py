@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from umapcli import __version__, runtime
-from umapcli.io.records import SCHEMA_VERSION, Located, folder_of
+from umapcli.io.records import SCHEMA_VERSION, Located, folder_of, place_of
 from umapcli.numerics.jit import cache
 from umapcli.report import Report
 
@@ -17,7 +17,7 @@ LIBRARIES = ("numpy", "llvmlite", "pyarrow", "scipy", "h5py", "anndata", "zarr",
 
 
 def file_entry(path: Path, option: str, record_path: Path, **facts: Any) -> dict[str, Any]:
-    absolute = folder_of(path) / path.name
+    absolute = place_of(path)
     places = {"relative_path": os.path.relpath(absolute, folder_of(record_path)), "absolute_path": str(absolute)}
     return {"path": str(path), "option": option, **facts, **places}
 

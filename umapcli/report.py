@@ -73,3 +73,8 @@ def listed(names: Any, at_most: int = 8) -> str:
     names = [str(name) for name in names]
     more = f" and {len(names) - at_most:,} more" if len(names) > at_most else ""
     return ", ".join(names[:at_most]) + more if names else "(none)"
+
+
+def printable(text: str) -> str:
+    """With control characters spelled out, so that a name in a file cannot drive the terminal."""
+    return "".join(letter if letter.isprintable() or letter == "\xa0" else ascii(letter)[1:-1] for letter in text)

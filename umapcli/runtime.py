@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NoReturn
 
 CGROUP_ROOT = Path("/sys/fs/cgroup")
 CGROUP_MEMBERSHIP = Path("/proc/self/cgroup")
@@ -45,6 +46,16 @@ def at_most_memory(n_bytes: int) -> Iterator[None]:
         yield
     finally:
         limits.memory = before
+
+
+def exit_now(code: int) -> NoReturn:
+    """Every file is closed by now, and tearing down the libraries would take a tenth of a small run."""
+    for stream in (sys.stdout, sys.stderr):
+        try:
+            stream.flush()
+        except OSError:
+            code = code or 1
+    os._exit(code)
 
 
 def allotted_cpus() -> int:

@@ -14,17 +14,23 @@ BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "
 
 
 def leaves(kind: Any) -> Iterator[dataclasses.Field]:
-    """The options of a dataclass and of those nested in it, in order."""
+    """The options of a dataclass and of those nested in it, in order. An option hides deeper ones of its name."""
+    own = _own_names(kind)
     for field in dataclasses.fields(kind):
-        yield from leaves(field.type) if dataclasses.is_dataclass(field.type) else [field]
+        if not dataclasses.is_dataclass(field.type):
+            yield field
+        else:
+            yield from (inner for inner in leaves(field.type) if inner.name not in own)
 
 
 def build(kind: type[Options], values: Mapping[str, Any]) -> Options:
     """Missing options take their defaults, and names that `kind` does not have are ignored."""
-    arguments: dict[str, Any] = {}
+    own, arguments = _own_names(kind), dict[str, Any]()
     for field in dataclasses.fields(kind):  # type: ignore[arg-type]
         if isinstance(field.type, type) and dataclasses.is_dataclass(field.type):
-            arguments[field.name] = build(field.type, values)
+            arguments[field.name] = build(
+                field.type, {name: value for name, value in values.items() if name not in own}
+            )
         elif values.get(field.name) is not None:
             arguments[field.name] = _convert(field, values[field.name])
     return kind(**arguments)
@@ -37,10 +43,20 @@ def flatten(*groups: Any) -> dict[str, Any]:
         for field in dataclasses.fields(options):
             value = getattr(options, field.name)
             if dataclasses.is_dataclass(value):
-                flat |= flatten(value)
+                flat |= {name: inner for name, inner in flatten(value).items() if name not in _own_names(options)}
             else:
                 flat[field.name] = str(value) if isinstance(value, Path) else value
     return flat
+
+
+def changed(options: Any) -> dict[str, Any]:
+    """The options of a flat group that differ from their defaults."""
+    defaults = flatten(type(options)())
+    return {name: value for name, value in flatten(options).items() if value != defaults[name]}
+
+
+def _own_names(kind: Any) -> set[str]:
+    return {field.name for field in dataclasses.fields(kind) if not dataclasses.is_dataclass(field.type)}
 
 
 def normalise_names(values: Mapping[str, Any], known: set[str], place: Path) -> dict[str, Any]:

@@ -6,9 +6,10 @@ from typing import Annotated
 import typer
 
 from umapcli import __version__
-from umapcli import options as o
-from umapcli.cli.declare import command
-from umapcli.report import Display
+from umapcli.cli.declare import Printout, command
+from umapcli.options import commands as o
+from umapcli.options.groups import CommonOptions, MachineOptions
+from umapcli.report import Display, listed
 
 app = typer.Typer(
     no_args_is_help=True, pretty_exceptions_enable=False, context_settings={"help_option_names": ["-h", "--help"]}
@@ -18,6 +19,7 @@ Input = Annotated[
     Path, typer.Argument(metavar="INPUT", help="An h5ad, Parquet, NPY, NPZ, CSV, Arrow, Zarr or Cell Ranger data set.")
 ]
 GraphFile = Annotated[Path, typer.Argument(metavar="GRAPH", help="A graph file, or an h5ad that holds a graph.")]
+CoordinatesFile = Annotated[Path, typer.Argument(metavar="COORDS", help="Coordinates: Parquet, CSV, TSV, NPY or h5ad.")]
 
 
 def _print_version(is_asked: bool) -> None:
@@ -95,10 +97,112 @@ def plan(source: Input, options: o.PlanOptions, display: Display) -> None:
 @command(app, "Pipelines", "merge part1.npz part2.npz -o big.graph.npz")
 def merge(
     sources: Annotated[list[Path], typer.Argument(metavar="PART...", help="Every part of one search, in any order.")],
-    options: o.CommonOptions,
+    options: CommonOptions,
     display: Display,
 ) -> None:
     """Join the parts that `graph --shard` wrote into the graph that one `graph` run would give."""
     from umapcli.commands.graph import merge
 
     merge(sources, options, display)
+
+
+@command(app, "Pipelines", "batch samples/*.h5ad -o embedded", "batch --sheet samples.csv -o embedded --metric cosine")
+def batch(
+    sources: Annotated[
+        list[Path] | None,
+        typer.Argument(metavar="INPUT...", help="Data sets, as for `run`.", default_factory=list, show_default=False),
+    ],
+    options: o.BatchOptions,
+    display: Display,
+) -> None:
+    """Embed many data sets as `run` would, using every core and starting up once.
+
+    A failure is listed in summary.csv and does not stop the rest. A second call skips what is up to date.
+    """
+    from umapcli.commands.batch import batch
+
+    batch(sources or [], options, display)
+
+
+@command(app, "Pipelines", "verify cells.umap.parquet.json --rerun")
+def verify(
+    source: Annotated[Path, typer.Argument(metavar="RECORD", help="The .json beside an output.")],
+    options: o.VerifyOptions,
+    display: Display,
+) -> Printout:
+    """Check that a record's inputs and outputs have not changed, and with --rerun that they can be made again."""
+    from umapcli.cli import tables
+    from umapcli.commands.verify import verify
+
+    result = verify(source, options, display)
+    changed = [Path(file["path"]).name for file in result["files"] if file["status"] != "ok"]
+    failure = f"changed or missing: {listed(changed)}" if changed else "a rerun gives other bytes"
+    return Printout(result, tables.print_verification, None if result["ok"] else f"{source}: {failure}.")
+
+
+@command(app, "Pipelines", "warmup")
+def warmup(options: MachineOptions, display: Display) -> None:
+    """Compile every kernel now, so that no later run has to.
+
+    Set UMAPCLI_CACHE_DIR to choose the folder. Later runs use it even if it is read-only.
+    """
+    from umapcli.commands.warmup import warmup
+
+    warmup(options, display)
+
+
+@command(app, "Looking", "inspect cells.h5ad", "inspect cells.umap.graph.npz --json")
+def inspect(
+    source: Annotated[Path, typer.Argument(metavar="FILE", help="Data, a graph, a model or a record.")],
+    options: o.InspectOptions,
+    display: Display,
+) -> Printout:
+    """Show what a file holds, what `run` would embed, and the memory that would take."""
+    from umapcli.cli import tables
+    from umapcli.commands.inspect import inspect
+
+    return Printout(inspect(source, options, display), tables.print_inspection)
+
+
+@command(
+    app,
+    "Looking",
+    "plot cells.umap.parquet --data cells.h5ad --color CD3E -o cd3e.png",
+    "plot texts.umap.parquet --color topic -o texts.html",
+)
+def plot(source: CoordinatesFile, options: o.PlotOptions, display: Display) -> None:
+    """Draw coordinates as PNG, SVG, PDF, or an interactive HTML page that works offline.
+
+    A page shows at most 200,000 rows, and says so when it samples.
+    """
+    from umapcli.commands.plot import plot
+
+    plot(source, options, display)
+
+
+@command(
+    app,
+    "Looking",
+    "evaluate cells.umap.parquet --data cells.h5ad --labels cell_type",
+    "evaluate other.csv --data x.npy --baseline pca,tsne --json",
+)
+def evaluate(source: CoordinatesFile, options: o.EvaluateOptions, display: Display) -> Printout:
+    """Say how far a layout, from any tool, can be trusted.
+
+    The metric and the preprocessing come from the record beside the coordinates, if there is one.
+    """
+    from umapcli.cli import tables
+    from umapcli.commands.evaluate import evaluate
+
+    return Printout(evaluate(source, options, display), tables.print_evaluation)
+
+
+@command(app, "Looking", "sweep cells.h5ad -k 5,15,50 --min-dist 0.01,0.1,0.5 --seed 1,2,3 -o sweep")
+def sweep(source: Input, options: o.SweepOptions, display: Display) -> None:
+    """Lay out a grid of settings from one search, and show what stays the same.
+
+    Writes aligned layouts with their records, scores.csv, stability.parquet and contact_sheet.png.
+    """
+    from umapcli.commands.sweep import sweep
+
+    sweep(source, options, display)

@@ -1,20 +1,30 @@
 """Turning a function of an options dataclass into a typer command with one parameter for each option."""
 
 import inspect
+import json
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import typer
 
 from umapcli import runtime, settings
 from umapcli.cli.display import display_for
-from umapcli.errors import UsageError
+from umapcli.errors import UmapcliError, UsageError
 from umapcli.io import records
-from umapcli.options import NOT_INHERITED, MachineOptions, is_custom_metric
+from umapcli.options.declaring import is_custom_metric
+from umapcli.options.groups import NOT_INHERITED, MachineOptions
 
 # Any command accepts another's options in a config file, so that one file can serve a whole pipeline.
 KNOWN_OPTIONS: set[str] = set()
+
+
+class Printout(NamedTuple):
+    """What a command was asked to print, once its progress bars are gone."""
+
+    result: dict[str, Any]
+    print_tables: Callable[[dict[str, Any]], None]
+    failure: str | None = None
 
 
 def command(app: typer.Typer, panel: str, *examples: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
@@ -25,14 +35,20 @@ def command(app: typer.Typer, panel: str, *examples: str) -> Callable[[Callable[
         fields = list(settings.leaves(declared.annotation))
         KNOWN_OPTIONS.update(field.name for field in fields)
 
-        def invoke(context: typer.Context, **values: Any) -> Any:
+        def invoke(context: typer.Context, **values: Any) -> None:
             given = [values.pop(argument.name) for argument in arguments]
             if values.get("config"):
                 values |= _configured(values["config"], context, set(values))
             options, machine = settings.build(declared.annotation, values), settings.build(MachineOptions, values)
             runtime.configure(machine.threads, machine.memory_bytes, machine.tmp_dir)
             with display_for(machine) as display:
-                return function(*given, options, display)
+                printout = function(*given, options, display)
+            if printout and values["json"]:
+                print(json.dumps(printout.result, indent=2, allow_nan=False))
+            elif printout:
+                printout.print_tables(printout.result)
+            if printout and printout.failure:
+                raise UmapcliError(printout.failure)
 
         keyword = inspect.Parameter.KEYWORD_ONLY
         parameters = [

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from umapcli.options import MachineOptions
-from umapcli.report import Display
+from umapcli.options.groups import MachineOptions
+from umapcli.report import Display, printable
 
 # In a log, a stage gets a line of its own once it has been slow enough for someone to wonder.
 LOGGED_SECONDS = 5
@@ -18,8 +18,7 @@ class PlainDisplay(Display):
 
     def message(self, text: str, is_warning: bool) -> None:
         if is_warning or not self.options.quiet:
-            printable = "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
-            self.show(f"Warning: {printable}" if is_warning else printable)
+            self.show(printable(f"Warning: {text}" if is_warning else text))
 
     def end(self, stage: str, seconds: float) -> None:
         if self.options.verbose or seconds > LOGGED_SECONDS:

@@ -1,36 +1,27 @@
 """The entry point, and the one place where errors become messages and exit codes."""
 
-import os
-import signal
 import sys
 import traceback
 from collections.abc import Sequence
-from typing import Any
 
 import typer
 
+from umapcli import runtime
 from umapcli.cli.app import app
-from umapcli.errors import Terminated, UmapcliError, describe
+from umapcli.errors import Terminated, UmapcliError, describe, raise_on_signals
+from umapcli.report import printable
 
 
 def main() -> None:
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup
-            signal.signal(number, _terminate)
-    code = execute(sys.argv[1:])
-    try:
-        sys.stdout.flush()
-    except BrokenPipeError:
-        code = 128 + signal.SIGPIPE
-    sys.stderr.flush()
-    os._exit(code)  # every file is closed, and tearing down the libraries would take a tenth of a small run
+    raise_on_signals()
+    runtime.exit_now(execute(sys.argv[1:]))
 
 
 def execute(arguments: Sequence[str]) -> int:
     try:
         return app(list(arguments), prog_name="umapcli", standalone_mode=False) or 0
     except Terminated as stop:
-        return _fail("Stopped by a signal; no output was changed.", stop.exit_code)
+        return _fail("Stopped by a signal. No file was left half written.", stop.exit_code)
     except typer.TyperException as error:
         message = " ".join(error.format_message().split()) if hasattr(error, "format_message") else str(error)
         return _fail(f"{message} See --help.", 2) if message else 2
@@ -41,9 +32,5 @@ def execute(arguments: Sequence[str]) -> int:
 
 
 def _fail(message: str, code: int) -> int:
-    print(f"Error: {message}", file=sys.stderr)
+    print(printable(f"Error: {message}"), file=sys.stderr)
     return code
-
-
-def _terminate(number: int, frame: Any) -> None:
-    raise Terminated(number)

@@ -8,13 +8,15 @@ from umapcli import __version__, runtime
 from umapcli.artifacts import Features, Lineage
 from umapcli.commands import metric as metrics
 from umapcli.commands.job import Job
-from umapcli.errors import InputError, UsageError
+from umapcli.errors import InputError, TooLargeError, UsageError
 from umapcli.io import archive, digests, reading, stored
 from umapcli.io.source import Choice, Purpose, Source
 from umapcli.numerics.jit import cache
 from umapcli.numerics.metrics import PRECOMPUTED
 from umapcli.numerics.space import MetricChoice
-from umapcli.options import DataOptions, GraphOptions, PrepareOptions, SelectOptions, split_names
+from umapcli.options.commands import DataOptions
+from umapcli.options.declaring import split_names
+from umapcli.options.groups import GraphOptions, PrepareOptions, SelectOptions
 from umapcli.report import Report
 from umapcli.settings import flatten
 from umapcli.stages import budget
@@ -72,7 +74,7 @@ def add_to_record(job: Job, option: str, features: Features, source: Source, pur
     """With all that `verify` needs to read the same data again."""
     facts = {"format": source.format, "selected": features.selection, "shape": list(features.matrix.shape)}
     how = {"select": flatten(source.select), "purpose": purpose._asdict()}
-    carried = digests.of_data(*features.rows.kept.values(), features.target)
+    carried = digests.of_columns(features)
     job.add_input(
         source.path,
         option,
@@ -99,7 +101,7 @@ def size_of(source: Source, choice: Choice, options: DataOptions, n_components: 
 def refuse_if_too_large(path: Path, size: budget.Size) -> None:
     needed, limit = budget.estimate(size)[0], runtime.limits.memory
     if needed > limit:
-        raise InputError(
+        raise TooLargeError(
             f"{path}: {size.n_rows:,} rows need about {budget.in_words(needed)} of memory, but the limit is "
             f"{budget.in_words(limit)}. Raise --max-memory or the job's allotment, or embed fewer rows."
         )
@@ -142,13 +144,12 @@ def _from_graph(job: Job, options: DataOptions) -> tuple[Features, int]:
 
 def _origin(features: Features, options: DataOptions, metric: MetricChoice, seed: int) -> Lineage:
     """The lineage before anything is computed. Its digest covers all that will shape the graph, even our code."""
-    rows, given = features.rows, flatten(options.select, options.prepare)
+    given = flatten(options.select, options.prepare)
     shaping = [
         features.sha256,
         features.graph and features.graph.lineage.digest,
         [features.kind, features.has_pca, features.selection, features.names],
-        [rows.id_name, [f"{name} {column.type}" for name, column in rows.kept.items()]],
-        digests.of_data(*rows.kept.values(), features.target, rows.numbers),
+        digests.of_columns(features),
         given | flatten(options.graph) | {"metric": metric.name, "metric_arg": metric.plain_arguments},
         [metric.source_sha256, seed, __version__, cache.source_digest()],
     ]

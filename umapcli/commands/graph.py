@@ -10,7 +10,8 @@ from umapcli.commands.job import Job
 from umapcli.errors import InputError, UsageError
 from umapcli.io import archive, coordinates, stored
 from umapcli.numerics.metrics import PRECOMPUTED
-from umapcli.options import CommonOptions, GraphCommandOptions, PlanOptions
+from umapcli.options.commands import GraphCommandOptions, PlanOptions
+from umapcli.options.groups import CommonOptions
 from umapcli.report import Display, Report, listed
 from umapcli.stages import graph as stage
 from umapcli.stages.neighbors import Searcher, share_of

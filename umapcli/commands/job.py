@@ -1,5 +1,6 @@
 """The frame of every command that writes files: claim the paths first, write, and record last."""
 
+import copy
 import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -14,7 +15,7 @@ from umapcli.io.atomic import Staging
 from umapcli.io.formats import format_of, stem_of
 from umapcli.io.records import Located
 from umapcli.numerics import parallel
-from umapcli.options import CommonOptions
+from umapcli.options.groups import CommonOptions
 from umapcli.report import Display, Report, listed
 from umapcli.settings import flatten
 
@@ -116,7 +117,32 @@ class Job:
                 self.background.submit(lambda: self.add_output(path, option, self.staging.write(path, writer)))
             )
 
-    def finish(self, seed: int) -> dict[str, Any]:
+    def claim_folder(self, outputs: list[Path], with_records: list[Path]) -> None:
+        """For a command whose -o is a folder. What its earlier record there lists is its own to replace."""
+        assert self.common.provenance is not None
+        self.record_path = self.common.provenance
+        for path in (self.record_path, *outputs, *map(records.beside, with_records)):
+            self.staging.reserve(path, "-o")
+            if path.exists():
+                earlier = records.near(path.with_suffix("") if path.suffix == ".json" else path, self.record_path)
+                owners = [record for record in earlier if path.suffix == ".json" or record.entry_for(path)]
+                if all(records.place_of(self.source) not in _main_inputs(record) for record in owners):
+                    raise _occupied(path, "-o", owners)
+
+    @contextmanager
+    def subjob(self, output: Path) -> Iterator["Job"]:
+        """For an output with a record of its own, in the same folder. It appears when this job's outputs do."""
+        own = copy.copy(self)
+        own.record_path, own.files, own.report = (
+            records.beside(output),
+            self.files | {"outputs": []},
+            Report(self.report.display),
+        )
+        own.report.absorb({}, self.report.diagnostics)
+        yield own
+        self.files["outputs"] += own.files["outputs"]
+
+    def write_record(self, seed: int) -> dict[str, Any]:
         for future in self.pending:
             future.result()
         self.files["outputs"].sort(key=lambda entry: entry["option"] != "output")
@@ -124,6 +150,10 @@ class Job:
             self.command, seed, self.options, self.files, self.report, time.perf_counter() - self.began
         )
         self.staging.write(self.record_path, lambda partial: provenance.write(partial, record))
+        return record
+
+    def finish(self, seed: int) -> dict[str, Any]:
+        record = self.write_record(seed)
         self.staging.commit()
         self.report.display.message(f"Wrote {listed(self.staging.partials, 4)}", is_warning=False)
         return record
@@ -132,7 +162,7 @@ class Job:
         """Whether an earlier record is of this input, or of the very output that the user has now named."""
         if self.common.output and record.entry_for(self.common.output):
             return True
-        own = {_place(self.source)}
+        own = {records.place_of(self.source)}
         own |= {
             place
             for found in records.near(self.source)
@@ -149,10 +179,6 @@ def blaming(path: Path) -> Iterator[None]:
         yield
     except DataError as error:
         raise InputError(f"{path}: {error}") from error
-
-
-def _place(path: Path) -> Path:
-    return records.folder_of(path) / path.name
 
 
 def _main_inputs(record: Located) -> Iterable[Path]:

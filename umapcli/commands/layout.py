@@ -8,19 +8,14 @@ from umapcli.artifacts import Coordinates, Graph, Lineage
 from umapcli.commands import data, results
 from umapcli.commands.graph import adopt
 from umapcli.commands.job import Job, blaming
+from umapcli.commands.layouts import open_like
 from umapcli.commands.start import starting_coordinates
 from umapcli.errors import InputError, UsageError
 from umapcli.io import digests, matching, reading, stored
 from umapcli.io.formats import format_of, translating
 from umapcli.io.source import Source
-from umapcli.options import (
-    DEFAULT_SEED,
-    LayoutCommandOptions,
-    LayoutOptions,
-    PrepareOptions,
-    SelectOptions,
-    StartOptions,
-)
+from umapcli.options.commands import LayoutCommandOptions, StartOptions
+from umapcli.options.groups import DEFAULT_SEED, LayoutOptions, PrepareOptions, SelectOptions
 from umapcli.report import Display, Report
 from umapcli.settings import build, flatten
 from umapcli.stages import fuzzy, precomputed
@@ -52,7 +47,7 @@ def _from_graph(
         job.report.diagnostics["rows_have_ids"] = graph.rows.ids is not None
         seed, data_path = options.common.seed_or(graph.lineage.seed), options.data or (path if is_foreign else None)
         source = (
-            _open_data(data_path, graph)
+            open_like(data_path, graph.lineage.options, graph.rows)
             if data_path and (results.is_h5ad(output) or options.init.init == "pca")
             else None
         )
@@ -60,7 +55,7 @@ def _from_graph(
         rows = graph.rows if descent or output.suffix != ".npy" else replace(graph.rows, numbers=None)
         destination = results.Destination(job, output, rows, source, options.key)
         start = starting_coordinates(job, graph, options.init, seed, lambda: _prepared(job, graph, source))
-        if source and options.data and results.is_h5ad(output) and options.init.init != "pca":
+        if source and options.data and options.init.init != "pca":
             job.add_input(options.data, "data", format=source.format)
         with job.report.stage("layout" if descent else "init"):
             result = lay_out(graph, start, descent, seed, job.report) if descent else Coordinates(start, rows)
@@ -106,14 +101,6 @@ def _foreign_graph(job: Job, options: StartOptions) -> Graph:
     )
     fuzzy.diagnose(graph, job.report)
     return graph
-
-
-def _open_data(path: Path, graph: Graph) -> Source:
-    """As the graph's own data was opened, if the file allows."""
-    source = reading.open_source(path, build(SelectOptions, graph.lineage.options))
-    if source.select.id and source.select.id not in source.column_names() and not source.select.id.endswith(".npy"):
-        source.select = replace(source.select, id=None)
-    return source
 
 
 def _prepared(job: Job, graph: Graph, source: Source | None) -> Any:

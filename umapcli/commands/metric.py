@@ -17,7 +17,7 @@ from umapcli.io import npy
 from umapcli.io.formats import translating
 from umapcli.numerics.metrics import ALIASES, ARGUMENT_ALIASES, METRICS, PRECOMPUTED
 from umapcli.numerics.space import MetricChoice
-from umapcli.options import is_custom_metric, split_pairs
+from umapcli.options.declaring import is_custom_metric, split_pairs
 from umapcli.report import listed
 
 # Beyond this, powers of ordinary differences leave float32's range.

@@ -4,9 +4,9 @@ from pathlib import Path
 
 from umapcli.artifacts import Coordinates, Graph, Rows
 from umapcli.commands.job import Job
+from umapcli.commands.layouts import places_in
 from umapcli.errors import UsageError
-from umapcli.io import coordinates, matching, reading
-from umapcli.io.formats import translating
+from umapcli.io import coordinates
 from umapcli.io.source import Source
 
 
@@ -16,13 +16,9 @@ class Destination:
     def __init__(self, job: Job, path: Path, rows: Rows, source: Source | None, key: str | None) -> None:
         coordinates.check_writable(path, rows)
         self.job, self.path, self.source, self.key = job, path, source, key
-        self.places = None
-        if is_h5ad(path) and source is not None:
-            with translating(source.path):
-                offered = reading.read_rows(source, source.n_rows())
-            self.places = (
-                matching.locate(rows, offered, source.path, "the graph") if source.path != job.source else rows.numbers
-            )
+        self.places = rows.numbers
+        if is_h5ad(path) and source is not None and source.path != job.source:
+            self.places = places_in(source, rows, "the graph")
 
     def write(self, result: Coordinates, graph: Graph | None, seed: int) -> None:
         report = self.job.report

@@ -2,11 +2,13 @@
 
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from umapcli import plotting
 from umapcli.artifacts import Graph
-from umapcli.commands import data, results
+from umapcli.commands import data, plot, results
 from umapcli.commands import metric as metrics
 from umapcli.commands.graph import adopt
 from umapcli.commands.job import Job
@@ -15,7 +17,7 @@ from umapcli.errors import InputError, UsageError
 from umapcli.io import archive, coordinates, stored
 from umapcli.numerics import storage
 from umapcli.numerics.metrics import PRECOMPUTED
-from umapcli.options import RunOptions
+from umapcli.options.commands import RunOptions
 from umapcli.report import Display, Report
 from umapcli.stages.layout import lay_out
 from umapcli.stages.neighbors import Searcher
@@ -37,6 +39,7 @@ def run(source: Path, options: RunOptions, display: Display) -> dict[str, Any]:
                 f"{'--model' if options.model else '--init pca'} needs the rows themselves, not their distances."
             )
         destination = results.Destination(job, output, rows, found.source, embedding.key)
+        colouring = plot.colouring_of_input(options.color, rows, found.source, job.report) if options.plot else None
         graph, searcher = _obtain_graph(job, found, graph_path, keep_searcher=bool(options.model))
         job.report.diagnostics["rows_have_ids"] = rows.ids is not None
         if not (options.model or embedding.layout.densmap or results.is_h5ad(output)):
@@ -54,7 +57,14 @@ def run(source: Path, options: RunOptions, display: Display) -> dict[str, Any]:
             from umapcli.stages.transform import fit_model
 
             model = fit_model(found.features, searcher, graph, result, metric, job.report)
-            job.write(options.model, "model", lambda partial: archive.write(partial, model))
+            job.write(options.model, "model", partial(archive.write, artifact=model))
+        if options.plot:
+            picture = plotting.Picture(result, colouring, plotting.caption_for(rows.count, job.report.parameters, seed))
+            job.write(
+                options.plot,
+                "plot",
+                partial(plotting.draw, suffix=options.plot.suffix.lower(), picture=picture, report=job.report),
+            )
         return job.finish(seed)
 
 
@@ -68,6 +78,9 @@ def _claim(job: Job, options: RunOptions) -> tuple[Path, Path | None]:
         job.claim(graph_path, "--graph", is_named=bool(options.graph))
     if options.model:
         job.claim(options.model, "--model")
+    if options.plot:
+        plot.check_picture_path(options.plot, "--plot")
+        job.claim(options.plot, "--plot")
     return output, graph_path
 
 
@@ -82,9 +95,9 @@ def _obtain_graph(job: Job, found: data.Data, path: Path | None, keep_searcher: 
             job.report.warn(warning)
         job.add_output(path, "graph", path)
     else:
-        graph = built = builder.join(builder.search(searcher), searcher.plan.outline) if searcher else builder.build()
+        graph = builder.join(builder.search(searcher), searcher.plan.outline) if searcher else builder.build()
         if path:
-            job.write_meanwhile(path, "graph", lambda partial: stored.write_graph(partial, built))
+            job.write_meanwhile(path, "graph", partial(stored.write_graph, graph=graph))
     adopt(job.report, graph.lineage)
     return graph, searcher
 

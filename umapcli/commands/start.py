@@ -1,18 +1,18 @@
 """Getting a start by method or from a file, for `run`, `init` and `layout` alike."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from umapcli.artifacts import Coordinates, Graph
+from umapcli.artifacts import Graph
 from umapcli.commands.job import Job
+from umapcli.commands.layouts import open_layout
 from umapcli.errors import InputError
-from umapcli.io import coordinates, matching
-from umapcli.options import InitOptions
+from umapcli.io import matching
+from umapcli.options.groups import InitOptions
 from umapcli.stages import init
 
 DEFAULT_COMPONENTS = 2
@@ -38,24 +38,10 @@ def starting_coordinates(
     return start
 
 
-def with_record(found: Coordinates, record: dict[str, Any] | None) -> Coordinates:
-    """If their record says that the data had no ids, the coordinates' ids are row numbers."""
-    rows = found.rows
-    if rows.ids is None or not record or record["diagnostics"].get("rows_have_ids", True):
-        return found
-    from umapcli.io import arrow
-
-    numbers = arrow.to_numpy(rows.ids.cast("int64"))
-    return replace(
-        found, rows=replace(rows, ids=None, numbers=None if np.array_equal(numbers, np.arange(rows.count)) else numbers)
-    )
-
-
 def _from_file(job: Job, graph: Graph, path: Path, n_components: int | None) -> NDArray[np.float32]:
-    found = coordinates.read(path)[0]
-    located = job.add_file(path, "init", shape=list(found.values.shape))
-    record = located.content if located else None
-    found = with_record(found, record)
+    layout = open_layout(path, None, job.report)
+    found, record = layout.coordinates, layout.record and layout.record.content
+    job.add_file(path, "init", shape=list(found.values.shape))
     places = matching.locate(graph.rows, found.rows, path, "the graph")
     if n_components not in (None, found.values.shape[1]):
         raise InputError(

@@ -15,7 +15,9 @@ from umapcli.errors import InputError, UsageError
 from umapcli.io import arrow, reading, stored
 from umapcli.io.source import Purpose
 from umapcli.numerics.space import MetricChoice
-from umapcli.options import SelectOptions, TransformOptions, is_custom_metric
+from umapcli.options.commands import TransformOptions
+from umapcli.options.declaring import is_custom_metric
+from umapcli.options.groups import SelectOptions
 from umapcli.report import Display, counted
 from umapcli.stages.transform import place
 

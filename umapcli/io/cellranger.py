@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 
 from umapcli.io import arrow, sparse
 from umapcli.io.source import Candidate, Choice, Loaded, Purpose, Source
-from umapcli.options import SelectOptions, split_names
+from umapcli.options.declaring import split_names
+from umapcli.options.groups import SelectOptions
 from umapcli.report import listed
 
 GENES = "Gene Expression"
@@ -24,7 +25,7 @@ class CellRangerSource(Source):
     n_stored: int
 
     @abstractmethod
-    def counts(self, n_rows: int | None) -> Any:
+    def counts(self) -> Any:
         """Cells x all features."""
 
     def candidates(self) -> list[Candidate]:
@@ -37,15 +38,20 @@ class CellRangerSource(Source):
             note += f" Left out: {listed(others)}; see --feature-type."
         return Choice(chosen, (note,), "expression")
 
-    def load(self, choice: Choice, n_rows: int | None = None) -> Loaded:
-        matrix, wanted, names = self.counts(n_rows), self._wanted(), _unique(self.symbols)
+    def peek(self, choice: Choice, n_rows: int) -> Loaded:
+        return Loaded(
+            np.ones((1, 1), np.float32), [self.symbols[at] for at in self._wanted()]
+        )  # they are always counts
+
+    def load(self, choice: Choice) -> Loaded:
+        matrix, wanted, names = self.counts(), self._wanted(), _unique(self.symbols)
         return Loaded(matrix if len(wanted) == len(names) else matrix[:, wanted], [names[at] for at in wanted])
 
     def ids(self) -> tuple[str, Any]:
         return "id", arrow.from_strings([barcode.encode() for barcode in self.barcodes])
 
     def gene(self, name: str) -> NDArray | None:
-        return self.counts(None)[:, [self.symbols.index(name)]].toarray()[:, 0] if name in self.symbols else None
+        return self.counts()[:, [self.symbols.index(name)]].toarray()[:, 0] if name in self.symbols else None
 
     def _wanted(self) -> list[int]:
         present = list(dict.fromkeys(self.types))
@@ -72,8 +78,8 @@ class CellRangerHdf5(CellRangerSource):
         self.symbols = self._strings("features/name" if has_types else "gene_names")
         self.types = self._strings("features/feature_type") if has_types else [GENES] * len(self.symbols)
 
-    def counts(self, n_rows: int | None) -> Any:
-        return sparse.from_stored(self.group, (len(self.barcodes), len(self.symbols)), True, n_rows)
+    def counts(self) -> Any:
+        return sparse.from_stored(self.group, (len(self.barcodes), len(self.symbols)), by_rows=True)
 
     def _strings(self, name: str) -> list[str]:
         return self.group[name].asstr("utf-8")[:].tolist()
@@ -100,7 +106,7 @@ class CellRangerFolder(CellRangerSource):
                 f"{len(self.barcodes):,} barcodes. Put the three files of one sample together."
             )
 
-    def counts(self, n_rows: int | None) -> Any:
+    def counts(self) -> Any:
         import scipy.io
         import scipy.sparse
 

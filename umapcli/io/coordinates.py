@@ -10,15 +10,22 @@ import numpy as np
 from umapcli.artifacts import Coordinates, Rows
 from umapcli.errors import InputError, UsageError
 from umapcli.io import reading
+from umapcli.io.delimited import FORMULA
 from umapcli.io.source import Purpose, Source
-from umapcli.options import MAX_COMPONENTS, SelectOptions
+from umapcli.options.groups import MAX_COMPONENTS, SelectOptions
 from umapcli.report import Report, counted, listed
 
 TABLE_SUFFIXES = (".parquet", ".csv", ".tsv")
 SUFFIXES = (*TABLE_SUFFIXES, ".npy", ".h5ad")
 AXIS_NAMES = [r"umap_\d+", r"(x_)?(umap|t-?sne|pacmap|phate)[ _.-]?(\d+|[xyz])", r"[xyz]"]
-# Text that a spreadsheet would run as a formula: a sign or the like, not followed by just a number.
-FORMULA, PLAIN_NUMBER = r"^[=+\-@\t\r]", r"^[+-]([0-9]*\.?[0-9]+([eE][+-]?[0-9]+)?)?$"
+# These start like a formula, but a spreadsheet runs nothing for them.
+PLAIN_NUMBER = r"^[+-]([0-9]*\.?[0-9]+([eE][+-]?[0-9]+)?)?$"
+# Columns that we add to coordinates, and that are measurements even when they happen to be whole.
+SCORE_COLUMNS = ("novelty", "neighbors_kept", "outlier_score", "label_disagreement", "stability", "displacement")
+
+
+def is_axis(name: str) -> bool:
+    return any(re.fullmatch(rule, name, re.I) for rule in AXIS_NAMES)
 
 
 def check_suffix(path: Path, allowed: tuple[str, ...] = SUFFIXES, option: str = "-o") -> None:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from umapcli.artifacts import Features
 from umapcli.numerics import storage
 
 
@@ -40,3 +41,10 @@ def _arrays(part: Any) -> list[np.ndarray]:
     from umapcli.io import arrow
 
     return arrow.content(part)
+
+
+def of_columns(features: Features) -> str:
+    """Of all that is read besides the matrix and the ids."""
+    kept = features.rows.kept
+    described = [features.rows.id_name, *(f"{name} {column.type}" for name, column in kept.items())]
+    return of_json([described, of_data(*kept.values(), features.target, features.rows.numbers)])

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from umapcli.errors import InputError
 from umapcli.io import sparse
 from umapcli.io.source import Candidate, Choice, Loaded, Purpose, Source
-from umapcli.options import SelectOptions
+from umapcli.options.groups import SelectOptions
 from umapcli.report import listed
 
 NEIGHBOR_LISTS = [("knn_indices", "knn_distances"), ("knn_indices", "knn_dists"), ("indices", "distances")]
@@ -25,6 +25,16 @@ def read_header(file: IO[bytes]) -> tuple[tuple[int, ...], np.dtype, bool]:
         np.lib.format.read_array_header_1_0 if is_first_version else np.lib.format.read_array_header_2_0
     )(file)
     return shape, dtype, is_fortran
+
+
+def member_headers(path: Path) -> dict[str, tuple[tuple[int, ...], np.dtype]]:
+    """The shape and type of each array in an NPZ."""
+    headers = {}
+    with zipfile.ZipFile(path) as archive:
+        for member in filter(lambda name: name.endswith(".npy"), archive.namelist()):
+            with archive.open(member) as file:
+                headers[member.removesuffix(".npy")] = read_header(file)[:2]
+    return headers
 
 
 def map_array(path: Path, kinds: str = "biuf") -> NDArray:
@@ -63,10 +73,8 @@ class NpySource(Source):
     def choose(self, purpose: Purpose) -> Choice:
         return Choice(self.named(self.select.use or "array"), _flattening(self.array.shape))
 
-    def load(self, choice: Choice, n_rows: int | None = None) -> Loaded:
-        return Loaded(
-            np.atleast_1d(self.array)[:n_rows].reshape(-1 if self.array.size else 0, choice.candidate.shape[1])
-        )
+    def load(self, choice: Choice) -> Loaded:
+        return Loaded(self.array.reshape(choice.candidate.shape))
 
 
 class NpzSource(Source):
@@ -74,12 +82,7 @@ class NpzSource(Source):
 
     def __init__(self, path: Path, select: SelectOptions) -> None:
         super().__init__(path, select)
-        self.headers = {}
-        with zipfile.ZipFile(path) as archive:
-            for member in archive.namelist():
-                if member.endswith(".npy"):
-                    with archive.open(member) as file:
-                        self.headers[member.removesuffix(".npy")] = read_header(file)[:2]
+        self.headers = member_headers(path)
         self.arrays = np.load(path)
         self.is_sparse = {"format", "shape", "data"} <= self.headers.keys()
         self.lists = next((pair for pair in NEIGHBOR_LISTS if set(pair) <= self.headers.keys()), None)
@@ -112,7 +115,7 @@ class NpzSource(Source):
         said = () if self.select.use or len(self.headers) == 1 else (f"Using the array {chosen.name!r}.",)
         return Choice(chosen, said + _flattening(self.headers[chosen.name][0]))
 
-    def load(self, choice: Choice, n_rows: int | None = None) -> Loaded:
+    def load(self, choice: Choice) -> Loaded:
         if self.is_sparse:
             return Loaded(self._sparse(choice.candidate.shape))
         matrix = self.arrays[choice.candidate.name].reshape(choice.candidate.shape)

@@ -1,7 +1,6 @@
 """Parquet and Arrow files, or folders of them, as one table that can be read a piece at a time."""
 
 import os
-import re
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path
@@ -10,6 +9,7 @@ from urllib.parse import unquote
 
 import pyarrow as pa
 
+from umapcli.categories import natural_key
 from umapcli.errors import InputError
 from umapcli.io.formats import SUFFIXES, format_of, suffix_of, translating
 
@@ -63,7 +63,7 @@ def shards_in(folder: Path) -> list[Path]:
         if not name.startswith((".", "_")) and ".umap." not in name
         if SUFFIXES.get(suffix_of(Path(name))) in ("Parquet", "Arrow")
     ]
-    return sorted(shards, key=lambda shard: [_natural(part) for part in shard.relative_to(folder).parts])
+    return sorted(shards, key=lambda shard: [natural_key(part) for part in shard.relative_to(folder).parts])
 
 
 def from_folder(folder: Path, shards: list[Path]) -> Pieces:
@@ -88,10 +88,6 @@ def _walk(folder: Path) -> Iterator[tuple[str, list[str], list[str]]]:
     for root, folders, names in os.walk(folder, onerror=fail, followlinks=True):
         folders[:] = [name for name in folders if "=" in name or not name.startswith((".", "_"))]
         yield root, folders, names
-
-
-def _natural(name: str) -> list[Any]:
-    return [int(part) if at % 2 else part for at, part in enumerate(re.split(r"([0-9]+)", name))]
 
 
 def _table_batches(table: Any, columns: list[str], size: int) -> list[Any]:

@@ -13,7 +13,8 @@ from umapcli.io import digests, npy
 from umapcli.io.formats import format_of, translating
 from umapcli.io.source import Choice, Loaded, Purpose, Source
 from umapcli.numerics import storage
-from umapcli.options import SelectOptions, split_names, split_pairs
+from umapcli.options.declaring import split_names, split_pairs
+from umapcli.options.groups import SelectOptions
 from umapcli.report import Report, counted, listed
 
 # Row numbers are 32-bit.
@@ -105,10 +106,12 @@ def read_features(source: Source, choice: Choice, purpose: Purpose, report: Repo
     )
 
 
-def read_rows(source: Source, count: int) -> Rows:
+def read_rows(source: Source, count: int, with_kept: bool = True) -> Rows:
     select = source.select
     named = (select.id, read_column(source, select.id, count, "--id")) if select.id else source.ids()
     rows = Rows(count) if named is None else Rows(count, _column_name(source, named[0]), named[1])
+    if not with_kept:
+        return rows
     kept = {_column_name(source, name): read_column(source, name, count, "--keep") for name in split_names(select.keep)}
     if rows.id_name in kept and (rows.ids is None or not kept.pop(rows.id_name).equals(rows.ids)):
         raise source.error(

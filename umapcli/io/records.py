@@ -45,14 +45,16 @@ class Located(NamedTuple):
 
     def entry_for(self, path: Path) -> dict[str, Any] | None:
         """The output that this record puts at `path`."""
-        return next(
-            (entry for entry in self.content["outputs"] if self.place_of(entry) == folder_of(path) / path.name), None
-        )
+        return next((entry for entry in self.content["outputs"] if self.place_of(entry) == place_of(path)), None)
 
 
 def folder_of(path: Path) -> Path:
     """Folders are resolved, so that `..` means what it says. The file's own name is not: it may be a link."""
     return path.parent.resolve()
+
+
+def place_of(path: Path) -> Path:
+    return folder_of(path) / path.name
 
 
 def beside(path: Path) -> Path:

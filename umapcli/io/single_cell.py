@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from umapcli import runtime
 from umapcli.io import arrow, sparse
 from umapcli.io.source import Candidate, Choice, Loaded, Purpose, Source
 from umapcli.numerics import parallel, storage
-from umapcli.options import SelectOptions
+from umapcli.options.groups import SelectOptions
 from umapcli.report import listed
 
 MAX_DIRECT_VARIABLES = 50
@@ -57,7 +58,7 @@ class AnnDataSource(Source):
         super().__init__(path, select)
         self.format = format_name
         self.is_legacy = not is_group(root["obs"])
-        self.root = _upgraded(path) if self.is_legacy else root
+        self.root = _upgraded(path, root) if self.is_legacy else root
 
     def candidates(self) -> list[Candidate]:
         nested = [
@@ -111,7 +112,10 @@ class AnnDataSource(Source):
         kind: Any = "array" if chosen.name.startswith("obs") else "expression"
         return Choice(chosen, (note,), kind, has_pca=components is not None)
 
-    def load(self, choice: Choice, n_rows: int | None = None) -> Loaded:
+    def peek(self, choice: Choice, n_rows: int) -> Loaded:
+        return Loaded(self.matrix(choice.candidate, n_rows), self.gene_names(choice.candidate.name))
+
+    def load(self, choice: Choice) -> Loaded:
         name, shape = choice.candidate.name, choice.candidate.shape
         if shape[0] != self.n_rows():
             raise ValueError(f"{name} has {shape[0]} rows, but obs has {self.n_rows()}")
@@ -121,7 +125,7 @@ class AnnDataSource(Source):
                 raise self.error(f"{name} has columns that are not numbers: {listed(text)}. Pass --use another matrix.")
             return Loaded(frame.to_numpy(np.float64, na_value=np.nan), list(frame.columns))
         names = self.gene_names(name) if choice.kind == "expression" else None
-        return Loaded(self.matrix(choice.candidate, n_rows), names if names and len(names) == shape[1] else None)
+        return Loaded(self.matrix(choice.candidate), names if names and len(names) == shape[1] else None)
 
     def matrix(self, candidate: Candidate, n_rows: int | None = None) -> Any:
         element, shape = self.root["raw/X" if candidate.name == "raw" else candidate.name], candidate.shape
@@ -190,12 +194,11 @@ def _frame_column(frame: Any, name: str | None) -> Any:
     return column if isinstance(column, pa.ChunkedArray) else pa.chunked_array([column])
 
 
-def _upgraded(path: Path) -> Any:
+def _upgraded(path: Path, opened: Any) -> Any:
     """A file from before anndata 0.7 has no separately readable elements, so anndata rewrites it to a scratch file."""
     import anndata
 
-    from umapcli import runtime
-
+    opened.close()
     with warnings.catch_warnings(action="ignore"):
         old = anndata.read_h5ad(path)
         root = open_hdf5(tempfile.TemporaryFile(dir=runtime.limits.tmp_dir), "w")  # noqa: SIM115  (lives as long as `root`)

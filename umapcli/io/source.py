@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from umapcli.errors import InputError
-from umapcli.options import SelectOptions
+from umapcli.options.groups import SelectOptions
 from umapcli.report import listed
 
 
@@ -58,8 +58,11 @@ class Source(ABC):
     def choose(self, purpose: Purpose) -> Choice: ...
 
     @abstractmethod
-    def load(self, choice: Choice, n_rows: int | None = None) -> Loaded:
-        """The matrix. With `n_rows`, its first rows are enough."""
+    def load(self, choice: Choice) -> Loaded: ...
+
+    def peek(self, choice: Choice, n_rows: int) -> Loaded:
+        """The names, and enough of the values to tell what kind they are."""
+        return self.load(choice)
 
     def n_rows(self) -> int:
         return self.choose(Purpose()).candidate.shape[0]

@@ -17,7 +17,7 @@ from umapcli.numerics.cells import Partition
 from umapcli.numerics.grouping import positions
 from umapcli.numerics.linalg import narrowest
 from umapcli.numerics.sketch import SKETCH_WIDTH
-from umapcli.options import MAX_COMPONENTS, MAX_NEIGHBORS
+from umapcli.options.groups import MAX_COMPONENTS, MAX_NEIGHBORS
 
 MAKERS = {
     "Graph": ("graph", "`umapcli graph` or `umapcli merge`"),

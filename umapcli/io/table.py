@@ -15,7 +15,8 @@ from umapcli.io.pieces import Piece, Pieces
 from umapcli.io.source import Candidate, Choice, Loaded, Purpose, Source
 from umapcli.numerics import parallel, storage
 from umapcli.numerics.grouping import offsets
-from umapcli.options import SelectOptions, split_names, split_pairs
+from umapcli.options.declaring import split_names, split_pairs
+from umapcli.options.groups import SelectOptions
 from umapcli.report import counted, listed
 
 # Enough rows to tell a code from a measurement, and a vector column's width.
@@ -84,10 +85,8 @@ class TableSource(Source):
         )
         return Choice(self._wide(features), (*self.notes, note), "table", features)
 
-    def load(self, choice: Choice, n_rows: int | None = None) -> Loaded:
+    def load(self, choice: Choice) -> Loaded:
         (n, width), name, faults = choice.candidate.shape, choice.candidate.name, dict[int, str]()
-        if n_rows is not None:
-            return Loaded(np.empty((0, width), np.float32), choice.columns)
         is_spark = choice.columns is None and vectors.is_spark(self.types[name])
         if is_spark and any(map(vectors.has_sparse_rows, (stored := self.column(name)).chunks)):
             import scipy.sparse

@@ -1,9 +1,6 @@
 """CSV and TSV, plain or gzipped. The standard library names the separator, and Arrow does the reading."""
 
-import csv
-import gzip
 import re
-from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -13,12 +10,12 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from umapcli.errors import InputError
-from umapcli.io import arrow, columns
+from umapcli.io import arrow, columns, delimited
+from umapcli.io.delimited import HEAD_LINES, SEPARATORS
 from umapcli.io.table import as_typed
-from umapcli.options import SelectOptions, split_names
+from umapcli.options.declaring import split_names
+from umapcli.options.groups import SelectOptions
 
-SEPARATORS = ",\t;| "
-HEAD_LINES = 20
 BLOCK_BYTES, MIN_BLOCK_LINES = 1 << 22, 1024
 NUMBER = r"^\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*$"
 MISSING = pyarrow.csv.ConvertOptions().null_values
@@ -26,11 +23,11 @@ MISSING = pyarrow.csv.ConvertOptions().null_values
 
 def read_table(path: Path, select: SelectOptions) -> tuple[Any, tuple[str, ...]]:
     """The table, and any choice that was made for the user."""
-    head = list(islice(_lines(path, select), HEAD_LINES))
+    head = list(islice(delimited.lines(path, select.skip_lines), HEAD_LINES))
     if not head:
         raise InputError(f"{path}: the file holds no table. Check the step that wrote it.")
-    separator = _separator(path, [line for _, line in head])
-    first = next(csv.reader([head[0][1]], delimiter=separator))
+    separator = delimited.separator(path, [line for _, line in head])
+    first = delimited.cells(head[0][1], separator)
     has_header = select.header == "yes" if select.header else _is_header(path, first, head[0][0])
     names = [name.strip() for name in first] if has_header else [f"f{at}" for at in range(len(first))]
     names = [name or ("" if at == 0 else f"Unnamed: {at}") for at, name in enumerate(names)]
@@ -60,27 +57,6 @@ def read_table(path: Path, select: SelectOptions) -> tuple[Any, tuple[str, ...]]
         if name in as_text or pa.types.is_string(column.type) or pa.types.is_binary(column.type):
             table = table.set_column(at, name, _settled(column, name, path, select))
     return table, () if has_header or select.header else ("The first line holds only numbers, so it is read as data.",)
-
-
-def _lines(path: Path, select: SelectOptions) -> Iterator[tuple[int, str]]:
-    """The lines that are not blank, with their numbers."""
-    try:
-        with (gzip.open if path.name.lower().endswith(".gz") else open)(path, "rt", encoding="utf-8-sig") as file:
-            numbered = islice(enumerate(file, 1), select.skip_lines, None)
-            yield from ((number, line.rstrip("\n")) for number, line in numbered if line.strip(SEPARATORS + "\n"))
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path}: not UTF-8 text. Save it again as UTF-8 (in Excel, 'CSV UTF-8').") from error
-
-
-def _separator(path: Path, lines: list[str]) -> str:
-    sniffer = csv.Sniffer()
-    sniffer.preferred = list("\t;,| ")  # a comma may also be a decimal mark, and a space part of a name
-    for sample in (lines, lines[-3:]):  # a title spoils the first try, and is reported later
-        try:
-            return sniffer.sniff("\n".join(re.sub(r'"[^"]*"', "", line) for line in sample), SEPARATORS).delimiter
-        except csv.Error:
-            continue
-    return "\t" if ".tsv" in path.suffixes else ","
 
 
 def _is_header(path: Path, cells: list[str], line: int) -> bool:
@@ -147,13 +123,19 @@ def _settled(texts: Any, name: str, path: Path, select: SelectOptions) -> Any:
         if re.fullmatch(r"\s*-?\d*,\d+(e.*)?", value, re.I)
         else "Correct it, or pass --columns without it."
     )
-    line = next((number for number, line in islice(_lines(path, select), row, None) if value in line), row + 2)
+    line = next(
+        (number for number, line in islice(delimited.lines(path, select.skip_lines), row, None) if value in line),
+        row + 2,
+    )
     raise InputError(f"{path}: line {line} has {value!r} in the numeric column {name!r}. {remedy}")
 
 
 def _explain(path: Path, select: SelectOptions, separator: str, error: Exception) -> InputError:
     """Find the first line whose number of fields is not the first line's."""
-    rows = ((number, line, len(next(csv.reader([line], delimiter=separator)))) for number, line in _lines(path, select))
+    rows = (
+        (number, line, len(delimited.cells(line, separator)))
+        for number, line in delimited.lines(path, select.skip_lines)
+    )
     first_number, first, expected = next(rows)
     for position, (number, line, count) in enumerate(rows):
         if count == expected:

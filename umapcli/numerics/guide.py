@@ -18,7 +18,7 @@ from umapcli.numerics.jit.lanes import element, put, scratch, splat, sqrt, store
 LANDMARKS = 8  # other vertices that each one is compared with in a step
 N_PAIRS = 1024
 # The correlation that a good layout reaches. Aiming higher would only stretch it.
-EXPECTED_CORRELATION = 0.85
+EXPECTED_CORRELATION = 0.65
 # In units of `spread`: keeps the force mild on a collapsed layout, and finite on coincident points.
 MIN_DEVIATION, CORE = 0.5, 1e-4
 

@@ -10,27 +10,44 @@ from umapcli.numerics.elementary import WIDTH
 from umapcli.numerics.families import FAMILIES, SPARSE_FAMILIES, Constants, Family, Points
 from umapcli.numerics.grouping import positions
 from umapcli.numerics.jit import F32x2, I32x2, helper, variants
-from umapcli.numerics.jit.lanes import as_int, greatest, largest, load_some, popcount, prefetch, splat, total
+from umapcli.numerics.jit.lanes import (
+    as_int,
+    element,
+    greatest,
+    largest,
+    load_some,
+    popcount,
+    prefetch,
+    put,
+    splat,
+    total,
+)
 from umapcli.numerics.linalg import Csr
-from umapcli.numerics.shortlist import Shortlist, offer, offer_scores
+from umapcli.numerics.shortlist import Shortlist, offer_scores
 
 # Asking early for this many words of every candidate overlaps their cache misses; hardware fetches the rest.
 PREFETCHED_WORDS = 64
 
 
-def rescore(points: Points, queries: Any, candidates: NDArray[np.int32], best: Shortlist) -> None:
-    """Offer each query its candidates, at their true scores. Negative candidates are skipped."""
+def pair_scores(points: Points, queries: Any, candidates: NDArray[np.int32]) -> NDArray[np.float32]:
+    """From each query to its row of `candidates`. Negative candidates are skipped, and score zero."""
     if points.function:
         from umapcli.numerics import custom
 
-        offer_scores(best, positions(len(queries)), candidates, custom.distances(points, queries, candidates))
-    elif points.is_sparse:
+        return custom.distances(points, queries, candidates)
+    scores = np.zeros(candidates.shape, np.float32)
+    if points.is_sparse:
         rows, own = Csr.of(points.rows), Csr.of(queries)
         longest = (rows.indptr[candidates + 1] - rows.indptr[candidates]).max(initial=0) + np.diff(own.indptr).max()
-        aligned = np.empty((2, longest), np.float32)
-        _rescore_sparse[points.family](rows, points.constants, own, candidates, best, aligned)
+        _sparse[points.family](rows, points.constants, own, candidates, scores, np.empty((2, longest), np.float32))
     else:
-        _rescore[points.family](points.rows, points.constants, queries, candidates, best)
+        _dense[points.family](points.rows, points.constants, queries, candidates, scores)
+    return scores
+
+
+def rescore(points: Points, queries: Any, candidates: NDArray[np.int32], best: Shortlist) -> None:
+    """Offer each query its candidates, at their true scores."""
+    offer_scores(best, positions(len(candidates)), candidates, pair_scores(points, queries, candidates))
 
 
 def _pair_score(family: Family) -> Callable[..., float]:
@@ -56,23 +73,21 @@ PAIR_SCORES = {family: _pair_score(family) for family in SPARSE_FAMILIES}
 
 
 @variants(FAMILIES)
-def _rescore(family: Family) -> Callable[..., None]:
+def _dense(family: Family) -> Callable[..., None]:
     pair_score = PAIR_SCORES[family]
 
-    def rescore(rows: F32x2, constants: Constants, queries: F32x2, candidates: I32x2, best: Shortlist) -> None:
-        n_words = rows.shape[1]
+    def dense(rows: F32x2, constants: Constants, queries: F32x2, candidates: I32x2, out: F32x2) -> None:
+        n_words, n_places = rows.shape[1], candidates.shape[1]
         for query in range(len(queries)):
-            for place in range(candidates.shape[1]):
-                upcoming = candidates[min(query + 1, len(queries) - 1), place]
+            for at in range(query * n_places, (query + 1) * n_places):
+                upcoming = element(candidates, min(at + n_places, len(queries) * n_places - 1))
                 for word in range(0, min(n_words, PREFETCHED_WORDS), WIDTH):
                     prefetch(rows, upcoming * n_words + word)
-                row = candidates[query, place]
+                row = element(candidates, at)
                 if row >= 0:
-                    offer(
-                        best, query, row, pair_score(queries, query * n_words, rows, row * n_words, n_words, constants)
-                    )
+                    put(out, at, pair_score(queries, query * n_words, rows, row * n_words, n_words, constants))
 
-    return rescore
+    return dense
 
 
 @helper
@@ -91,15 +106,14 @@ def _align(left: Csr, left_row: int, right: Csr, right_row: int, out: F32x2) -> 
 
 
 @variants(SPARSE_FAMILIES)
-def _rescore_sparse(family: Family) -> Callable[..., None]:
+def _sparse(family: Family) -> Callable[..., None]:
     pair_score = PAIR_SCORES[family]
 
-    def sparse(rows: Csr, constants: Constants, queries: Csr, candidates: I32x2, best: Shortlist, both: F32x2) -> None:
+    def sparse(rows: Csr, constants: Constants, queries: Csr, candidates: I32x2, out: F32x2, both: F32x2) -> None:
         for query in range(len(candidates)):
             for place in range(candidates.shape[1]):
-                row = candidates[query, place]
-                if row >= 0:
-                    count = _align(queries, query, rows, row, both)
-                    offer(best, query, row, pair_score(both, 0, both, both.shape[1], count, constants))
+                if candidates[query, place] >= 0:
+                    count = _align(queries, query, rows, candidates[query, place], both)
+                    out[query, place] = pair_score(both, 0, both, both.shape[1], count, constants)
 
     return sparse

@@ -19,12 +19,12 @@ GUIDE_ROWS = 2000
 
 class Schedule(NamedTuple):
     progress: Any = (0, 0.3, 0.55, 0.75, 1)
-    rate: Any = (2.6, 0.55, 0.55, 0.06, 0)
-    repulsion: Any = (0.35, 0.67, 1.25, 1.5, 1.9)
+    rate: Any = (3, 0.35, 0.35, 0.065, 0)
+    repulsion: Any = (0.3, 0.75, 0.75, 2.4, 1.6)
     negatives: Any = (12, 12, 16, 32, 32)
-    momentum: Any = (0.89, 0.93, 0.77, 0.4, 0.4)
-    core: Any = (0.013, 0.013, 0.013, 0.01, 0.01)
-    guide: Any = (0.03, 0.02, 0.016, 0, 0)
+    momentum: Any = (0.86, 0.95, 0.83, 0.4, 0.4)
+    core: Any = (0.025, 0.025, 0.025, 0.009, 0.009)
+    guide: Any = (0.06, 0.06, 0.06, 0, 0)
 
     def scaled(self, learning_rate: float, repulsion_strength: float, negative_rate: int, n_rows: int) -> "Schedule":
         share = negative_rate / DEFAULT_NEGATIVE_RATE

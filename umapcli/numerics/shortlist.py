@@ -56,8 +56,9 @@ def offer(shortlist: Shortlist, query: int, row: int, score: float) -> None:
 @kernel
 def offer_scores(shortlist: Shortlist, queries: I32, candidates: I32x2, scores: F32x2) -> None:
     """Offer queries[i] row i of `scores`. `candidates` names their rows, for each query or once for all."""
+    is_short = scores.shape[1] <= 2 * shortlist.length  # then a test would only be mispredicted
     for at in range(len(queries)):
         for place in range(scores.shape[1]):
             row, score = candidates[min(at, len(candidates) - 1), place], abs(scores[at, place])
-            if row >= 0 and as_int(score) <= worst_bits(shortlist, queries[at]):
+            if row >= 0 and (is_short or as_int(score) <= worst_bits(shortlist, queries[at])):
                 offer(shortlist, queries[at], row, score)

@@ -7,7 +7,7 @@ from umapcli.numerics.calibration import memberships
 from umapcli.numerics.grouping import positions
 from umapcli.numerics.linalg import Csr
 from umapcli.numerics.union import Directed, fuzzy_union
-from umapcli.options import GraphOptions
+from umapcli.options.groups import GraphOptions
 from umapcli.report import Report, counted
 
 

@@ -9,7 +9,8 @@ from umapcli.errors import DataError
 from umapcli.numerics.grouping import positions
 from umapcli.numerics.metrics import PRECOMPUTED
 from umapcli.numerics.space import MetricChoice
-from umapcli.options import DataOptions, GraphOptions
+from umapcli.options.commands import DataOptions
+from umapcli.options.groups import GraphOptions
 from umapcli.report import Report
 from umapcli.settings import build, flatten
 from umapcli.stages import fuzzy, neighbors, precomputed, supervision

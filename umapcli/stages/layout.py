@@ -16,7 +16,7 @@ from umapcli.numerics.grouping import evenly_spaced
 from umapcli.numerics.guide import Guide
 from umapcli.numerics.rowwise import divide_rows, row_sums
 from umapcli.numerics.schedule import DEFAULT_NEGATIVE_RATE, EDGE_WEIGHT, Schedule
-from umapcli.options import LayoutOptions
+from umapcli.options.groups import LayoutOptions
 from umapcli.report import Report
 from umapcli.settings import flatten
 from umapcli.stages import stage_rng
@@ -25,7 +25,7 @@ SMALL_ROWS, SMALL_EPOCHS, LARGE_EPOCHS = 10_000, 1000, 500
 # densMAP has more to do, and needs the layout still warm when its term sets in.
 DENSMAP_EPOCH_FACTOR, DENSMAP_FROM_PROGRESS = 1.4, 0.45
 # Whatever its scale, a start is brought to this median radius, and its far rows to within this many such radii.
-START_RADIUS, MAX_START_RADII = 2.3, 3
+START_RADIUS, MAX_START_RADII = 1.6, 3
 # Separates rows that start at one point.
 JITTER = 1e-3
 SCALE_SAMPLE = 8192

@@ -17,7 +17,7 @@ from umapcli.numerics.preprocessing import Preparation
 from umapcli.numerics.search import Search
 from umapcli.numerics.sketch import sketch
 from umapcli.numerics.space import MetricChoice, fit_space
-from umapcli.options import GraphOptions
+from umapcli.options.groups import GraphOptions
 from umapcli.report import Report, counted
 from umapcli.stages import stage_rng
 

@@ -11,7 +11,7 @@ from umapcli.numerics import preprocessing
 from umapcli.numerics.grouping import evenly_spaced
 from umapcli.numerics.preprocessing import Preparation
 from umapcli.numerics.rowwise import values_of
-from umapcli.options import PrepareOptions
+from umapcli.options.groups import PrepareOptions
 from umapcli.report import Report, counted
 
 DEFAULT_COMPONENTS = 50
@@ -54,6 +54,13 @@ def prepare(features: Features, options: PrepareOptions, metric: str, report: Re
         report.warn(
             "The values are not whole, yet look like counts without a logarithm: consider --preprocess lognorm."
         )
+    if (
+        metric == "euclidean"
+        and recipe.method == "none"
+        and features.matrix.shape[1] > DEFAULT_COMPONENTS
+        and _is_binary(features)
+    ):
+        report.note("The values are all 0 or 1; for fingerprints and other sets, --metric jaccard is usual.")
     report.parameters |= {"preprocess": recipe.method, "pca": recipe.n_components}
     report.parameters |= {"n_top_genes": options.n_top_genes, "cofactor": options.cofactor}
     start = Preparation(recipe.method, cofactor=options.cofactor)
@@ -84,6 +91,11 @@ def _recognise(features: Features) -> tuple[Any, str]:
         return "lognorm", "Raw counts"
     # In a file that has principal components, asking for another normalised matrix is asking for it as it is.
     return "none", "" if features.has_pca else "Normalised data without a PCA"
+
+
+def _is_binary(features: Features) -> bool:
+    values = _sample(features)
+    return bool(((values == 0) | (values == 1)).all() and values.any())
 
 
 def _looks_unlogged(features: Features) -> bool:

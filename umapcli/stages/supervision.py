@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from umapcli.artifacts import Outline, Target
+from umapcli.categories import Categories, interpret
 from umapcli.errors import DataError
 from umapcli.numerics.calibration import NEGLIGIBLE_WEIGHT
 from umapcli.numerics.conditioning import Conditioning
@@ -14,42 +15,23 @@ from umapcli.numerics.families import Points
 from umapcli.numerics.grouping import offsets, positions
 from umapcli.numerics.linalg import Csr
 from umapcli.numerics.search import Search
-from umapcli.options import GraphOptions
+from umapcli.options.groups import GraphOptions
 from umapcli.report import Report, counted
 from umapcli.stages import stage_rng
 from umapcli.stages.fuzzy import fuzzy_edges
 from umapcli.stages.neighbors import unfilled
 
-# Whole numbers with more distinct values than this are measurements rather than labels.
-MAX_LABELS = 256
 UNKNOWN_DISTANCE, FAR_DISTANCE = 1.0, 2.5
 # The weight of a pair that are not neighbours in a continuous target.
 MAX_ABSENT_WEIGHT = 1e-4
 
 
 def read_target(column: Any, options: GraphOptions, report: Report) -> Target:
-    import pyarrow as pa
-
-    if pa.types.is_dictionary(column.type):
-        column, is_numeric = column.cast(column.type.value_type), False
-    else:
-        is_numeric = pa.types.is_integer(column.type) or pa.types.is_floating(column.type)
-    if is_numeric:
-        values = column.cast(pa.float64(), safe=False).to_numpy()
-        values = np.where(np.isfinite(values), values, np.nan)
-        distinct = np.unique(values[~np.isnan(values)])
-        looks_categorical = len(distinct) <= MAX_LABELS and bool((distinct == np.rint(distinct)).all())
-    elif options.target_type == "continuous" or pa.types.is_nested(column.type):
-        raise DataError(
-            f"--target {options.target} holds {column.type}, which cannot supervise as asked. Name another column."
-        )
-    else:
-        encoded = column.cast(pa.large_string()).combine_chunks().dictionary_encode()
-        values = encoded.indices.cast(pa.float64()).to_numpy(zero_copy_only=False)
-        values, looks_categorical = np.where(values == encoded.dictionary.index("").as_py(), np.nan, values), True
-    is_categorical = looks_categorical if options.target_type == "auto" else options.target_type == "categorical"
-    if is_categorical:
-        values = np.where(values == -1, np.nan, values)
+    values = interpret(column, str(options.target), options.target_type)
+    if is_categorical := isinstance(values, Categories):
+        unlabelled = [-1, *(code for code, name in enumerate(values.names) if name == "-1")]  # as in umap-learn
+        values = np.where(np.isin(values.codes, unlabelled), np.nan, values.codes)
+    assert isinstance(values, np.ndarray)
     n_missing, kind = int(np.isnan(values).sum()), "categorical" if is_categorical else "continuous"
     if n_missing == len(values):
         raise DataError(f"--target {options.target} is missing in every row. Name another column.")

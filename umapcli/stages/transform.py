@@ -13,9 +13,10 @@ from umapcli.numerics.calibration import memberships
 from umapcli.numerics.descent import Problem, descend
 from umapcli.numerics.grouping import evenly_spaced
 from umapcli.numerics.linalg import Csr
+from umapcli.numerics.novelty import MAX_NOVELTY, mean_finite, novelty
 from umapcli.numerics.schedule import Schedule
 from umapcli.numerics.space import MetricChoice
-from umapcli.options import LayoutOptions
+from umapcli.options.groups import LayoutOptions
 from umapcli.report import Report, counted, listed
 from umapcli.settings import build
 from umapcli.stages import neighbors, stage_rng
@@ -26,8 +27,6 @@ N_EPOCHS, FROM_PROGRESS = 64, 0.7
 # A new row is flagged if it is more novel than this share of the training rows.
 FAR_QUANTILE, FAR_SAMPLE = 0.99, 100_000
 MIN_FAR_NOVELTY = 1.1
-# For a row with no neighbours at all: finite, so that every format can hold it.
-MAX_NOVELTY = 1e6
 MAX_MISSING_GENE_SHARE = 0.5
 
 
@@ -41,9 +40,9 @@ def fit_model(
 ) -> Model:
     assert graph.neighbors is not None
     plan, lists = searcher.plan, graph.neighbors
-    spacing = _mean_finite(lists.distances[:, 1:])
+    spacing = mean_finite(lists.distances[:, 1:])
     some = plan.partition.members[evenly_spaced(len(plan.partition.members), FAR_SAMPLE)]
-    own = np.sort(_novelty(lists.indices[some, 1:], lists.distances[some, 1:], spacing))
+    own = np.sort(novelty(lists.indices[some, 1:], lists.distances[some, 1:], spacing))
     own = own[own < MAX_NOVELTY]
     return Model(
         features.names,
@@ -82,7 +81,7 @@ def place(features: Features, model: Model, metric: MetricChoice, seed: int, rep
         is_known = _equals_nearest(points.rows, queries, found[:, 0]) & np.isfinite(distances[:, 0])
         settled[is_known], settled[np.isinf(distances[:, 0])] = model.coordinates[found[is_known, 0]], aside
         placed.positions[batch] = settled
-        placed.novelty[batch] = np.where(is_known, 0, _novelty(found, distances, model.spacing))
+        placed.novelty[batch] = np.where(is_known, 0, novelty(found, distances, model.spacing))
         storage.release_passed(features.matrix, batch)
         report.advance(len(found) / n)
 
@@ -124,20 +123,6 @@ def _equals_nearest(rows: Any, queries: Any, nearest: NDArray[np.int32]) -> NDAr
     if isinstance(rows, np.ndarray):  # packed bits may read as NaN
         return ((theirs == queries) | (theirs.view(np.int32) == queries.view(np.int32))).all(axis=1)
     return (theirs != queries).sum(axis=1) == 0
-
-
-def _mean_finite(values: NDArray[np.float32]) -> NDArray[np.float32]:
-    is_finite = np.isfinite(values)
-    return (np.where(is_finite, values, 0).sum(axis=1, dtype=np.float64) / np.maximum(is_finite.sum(axis=1), 1)).astype(
-        np.float32
-    )
-
-
-def _novelty(found: NDArray[np.int32], distances: NDArray[np.float32], spacing: NDArray[np.float32]) -> NDArray:
-    """A row's mean distance to its neighbours, over those neighbours' mean distance to their own."""
-    theirs = _mean_finite(np.where(np.isfinite(distances), spacing[found], np.inf)).astype(np.float64)
-    ratios = np.divide(_mean_finite(distances), theirs, out=np.full(len(found), MAX_NOVELTY), where=theirs > 0)
-    return np.minimum(ratios, MAX_NOVELTY)
 
 
 def _column_arranger(features: Features, model: Model, report: Report) -> Any:

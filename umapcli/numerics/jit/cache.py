@@ -71,13 +71,19 @@ def _engine() -> llvm.ExecutionEngine:
     return llvm.create_mcjit_compiler(llvm.parse_assembly(""), target_machine())
 
 
+def folder_holding(name: str) -> Path | None:
+    return next((folder for folder in runtime.cache_folders() if _read_from(folder, name)), None)
+
+
 def _read(name: str) -> bytes | None:
-    for folder in runtime.cache_folders():
-        with suppress(OSError):
-            stored = (folder / folder_name() / name).read_bytes()
-            digest, code = stored[:DIGEST_BYTES], stored[DIGEST_BYTES:]
-            if hashlib.sha256(code).digest() == digest:
-                return code
+    return next(filter(None, (_read_from(folder, name) for folder in runtime.cache_folders())), None)
+
+
+def _read_from(folder: Path, name: str) -> bytes | None:
+    with suppress(OSError):
+        stored = (folder / folder_name() / name).read_bytes()
+        if hashlib.sha256(stored[DIGEST_BYTES:]).digest() == stored[:DIGEST_BYTES]:
+            return stored[DIGEST_BYTES:]
     return None
 
 

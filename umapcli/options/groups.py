@@ -1,14 +1,13 @@
-"""Every option, declared once. Help, config files, sample sheets, records and man pages all come from here."""
+"""The options of each stage, and those that every command has."""
 
 import math
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal
-
-import typer
+from typing import Annotated, Literal
 
 from umapcli.errors import UsageError
+from umapcli.options.declaring import check_range, flag, option, split_pairs
 
 DEFAULT_SEED = 42
 MAX_SEED = 2**63 - 1
@@ -21,36 +20,6 @@ SIZE_UNITS = {"": 1, "K": 1 << 10, "M": 1 << 20, "G": 1 << 30, "T": 1 << 40}
 # Where one run's files went and what its machine was like: a record does not hand these on as a config.
 NOT_INHERITED = {"output", "provenance", "graph", "no_graph", "model", "plot", "color", "data", "plan", "shard", "key"}
 NOT_INHERITED |= {"config", "threads", "max_memory", "tmp_dir", "quiet", "verbose"}
-
-
-def option(panel: str, text: str, metavar: str | None = None, *names: str) -> Any:
-    return typer.Option(*names, help=text, metavar=metavar, rich_help_panel=panel)
-
-
-def flag(panel: str, text: str, *names: str) -> Any:
-    return typer.Option(*names, help=text, rich_help_panel=panel)
-
-
-def check_range(owner: Any, **bounds: tuple[float, float]) -> None:
-    for name, (low, high) in bounds.items():
-        value = getattr(owner, name)
-        if value is not None and not low <= value <= high:  # NaN fails too
-            raise UsageError(f"--{name.replace('_', '-')} must be from {low:,} to {high:,}, not {value}.")
-
-
-def is_custom_metric(name: str) -> bool:
-    return ":" in name
-
-
-def split_names(text: str | None) -> list[str]:
-    return list(dict.fromkeys(name.strip() for name in (text or "").split(",") if name.strip()))
-
-
-def split_pairs(name: str, items: list[str] | None) -> dict[str, str]:
-    for item in items or []:
-        if "=" not in item.lstrip("="):
-            raise UsageError(f"{name} takes NAME=VALUE, not {item!r}.")
-    return dict(item.split("=", 1) for item in items or [])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -218,110 +187,3 @@ class CommonOptions:
 
     def seed_or(self, inherited: int = DEFAULT_SEED) -> int:
         return inherited if self.seed is None else self.seed
-
-
-DataOption = Annotated[Path | None, option("Files", "The data that the rows came from.", "INPUT")]
-KeyOption = Annotated[
-    str | None, option("Files", "In an h5ad output, store the results under this name, as scanpy's key_added.", "NAME")
-]
-
-
-@dataclass(frozen=True, kw_only=True)
-class DataOptions:
-    """All that shapes a graph."""
-
-    select: SelectOptions
-    prepare: PrepareOptions
-    graph: GraphOptions
-
-
-@dataclass(frozen=True, kw_only=True)
-class EmbeddingOptions:
-    """All that shapes coordinates."""
-
-    data: DataOptions
-    init: InitOptions
-    layout: LayoutOptions
-    key: KeyOption = None
-    no_graph: Annotated[bool, flag("Files", "Write no graph file, and reuse none.", "--no-graph")] = False
-
-
-@dataclass(frozen=True, kw_only=True)
-class RunOptions:
-    embedding: EmbeddingOptions
-    graph: Annotated[Path | None, option("Files", "Where to write the graph, or to reuse it from.", "PATH")] = None
-    model: Annotated[Path | None, option("Files", "Also write a model for `transform`.", "PATH")] = None
-    plot: Annotated[Path | None, option("Files", "Also draw the layout: .png, .svg, .pdf or .html.", "PATH")] = None
-    color: Annotated[str | None, option("Files", "Colour that picture by this column or gene.", "COL")] = None
-    common: CommonOptions
-
-    def __post_init__(self) -> None:
-        if self.graph and self.embedding.no_graph:
-            raise UsageError("--graph and --no-graph contradict each other. Pass one.")
-        if self.color and not self.plot:
-            raise UsageError("--color needs --plot PATH.")
-
-
-@dataclass(frozen=True, kw_only=True)
-class GraphCommandOptions:
-    data: DataOptions
-    shard: Annotated[str | None, option("Files", "Search only part I of N, for `merge`. I counts from 1.", "I/N")] = (
-        None
-    )
-    plan: Annotated[Path | None, option("Files", "Take the shared preparation from what `plan` wrote.", "FILE")] = None
-    common: CommonOptions
-
-    def __post_init__(self) -> None:
-        if self.shard and not (re.fullmatch(r"\d{1,6}/\d{1,6}", self.shard) and 1 <= self.part[0] <= self.part[1]):
-            raise UsageError(f"--shard takes I/N with I from 1 to N, such as 2/8, not {self.shard!r}.")
-
-    @property
-    def part(self) -> tuple[int, int]:
-        number, count = (self.shard or "1/1").split("/")
-        return int(number), int(count)
-
-
-@dataclass(frozen=True, kw_only=True)
-class StartOptions:
-    """For the commands that begin from a graph."""
-
-    init: InitOptions
-    data: DataOption = None
-    neighbors_key: Annotated[
-        str | None, option("Files", "Which graph of an h5ad to use, as scanpy's neighbors_key.", "NAME")
-    ] = None
-    key: KeyOption = None
-    common: CommonOptions
-
-
-@dataclass(frozen=True, kw_only=True)
-class LayoutCommandOptions:
-    layout: LayoutOptions
-    start: StartOptions
-
-
-@dataclass(frozen=True, kw_only=True)
-class PlanOptions:
-    data: DataOptions
-    common: CommonOptions
-
-
-@dataclass(frozen=True, kw_only=True)
-class TransformOptions:
-    model: Annotated[Path | None, option("Files", "The model that `run --model` wrote. Required.", "PATH")] = None
-    metric: Annotated[
-        str | None, option("Graph", "The custom metric that the model was fitted with, if any.", "FILE.py:FUNC")
-    ] = None
-    select: SelectOptions
-    key: KeyOption = None
-    common: CommonOptions
-
-
-JsonFlag = Annotated[bool, flag("Files", "Print JSON instead of tables.", "--json")]
-
-
-@dataclass(frozen=True, kw_only=True)
-class InspectOptions:
-    json: JsonFlag = False
-    data: DataOptions
-    machine: MachineOptions
