@@ -17,7 +17,7 @@ def locate(wanted: Rows, offered: Rows, path: Path, owner: str) -> NDArray[np.in
     """
     if wanted.ids is not None and offered.ids is not None:
         return _by_id(wanted, offered, path, owner)
-    if wanted.ids is None and offered.ids is None and (wanted.numbers is not None or offered.numbers is not None):
+    if wanted.ids is None and offered.ids is None and offered.numbers is not None:
         return _by_id(wanted, offered, path, owner)
     if wanted.count == offered.count:
         return None

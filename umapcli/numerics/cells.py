@@ -36,6 +36,8 @@ ROUTING_NEIGHBORS, ROUTING_RECALL = 16, 0.95
 SAMPLE_SIZE = 384
 # Probes are chosen on the sample and aim to miss this share of what the target allows, which covers its error.
 MISS_MARGIN = 0.6
+# In few dimensions one cell holds nearly all neighbours, yet the few that it lacks are what joins it to the next.
+MIN_PROBES = 4
 # The work cap at the default recall: words compared per row, but at least this many candidates.
 MAX_WORDS_PER_ROW, MIN_CANDIDATE_CAP = 5_000_000, 12_000
 # Narrower rows gain nothing from integer arithmetic.
@@ -124,7 +126,10 @@ def plan_probes(index: Index, queries: NDArray[np.float32], truth: NDArray[np.in
     found = sum((probes == cells[:, None]).sum(axis=0) for cells in cell_of[truth].T)
     missed = (truth >= 0).sum() - np.cumsum(found)
     wanting = (missed > (truth >= 0).sum() * (1 - recall) * MISS_MARGIN) & (work < cap)
-    return replace(index, partition=replace(index.partition, n_probes=min(int(wanting.sum()) + 1, probes.shape[1])))
+    return replace(
+        index,
+        partition=replace(index.partition, n_probes=min(max(int(wanting.sum()) + 1, MIN_PROBES), probes.shape[1])),
+    )
 
 
 def locality_order(index: Index) -> NDArray[np.int32]:

@@ -3,16 +3,18 @@
 Every choice here depends on the values alone, so one matrix gives one result whatever its type or format.
 """
 
+import functools
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from umapcli.numerics import storage
+from umapcli.numerics import parallel, storage
 from umapcli.numerics.grouping import evenly_spaced
-from umapcli.numerics.jit import F64, F64x2, kernel
+from umapcli.numerics.jit import F64x2, kernel
 from umapcli.numerics.linalg import Csr
 
 SAMPLE_ROWS, SAMPLE_VALUES = 255, 1 << 18
@@ -20,7 +22,10 @@ SAMPLE_ROWS, SAMPLE_VALUES = 255, 1 << 18
 MAX_OFFSET = 256
 # Spreads within this range leave room for squares of both tiny gaps and far outliers.
 SAFE_SPREADS = 2.0**-12, 2.0**20
-MOMENT_STRIPES = 32
+# A block's result may be as wide as the matrix, so a block holds many values for each column.
+MIN_BLOCK_VALUES, MIN_BLOCK_VALUES_PER_COLUMN = 1 << 20, 32
+
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,24 +73,33 @@ def with_values(matrix: Any, values: NDArray) -> Any:
     return type(matrix)((values, matrix.indices, matrix.indptr), shape=matrix.shape)
 
 
-def column_moments(matrix: Any, row_factors: NDArray[np.float64] | None = None) -> tuple[NDArray, NDArray]:
-    """The means and sample variances of a float32 matrix's columns, to float32 precision.
+def each_sparse_block(function: Callable[[Any], Result], matrix: Any) -> list[Result]:
+    """Call on all threads with blocks of a CSR matrix's rows, so that temporaries stay small."""
 
-    `row_factors` scales the rows of a CSR matrix first.
-    """
-    n_rows, n_columns = matrix.shape
+    def visit(rows: slice) -> Result:
+        starts = matrix.indptr[rows.start : rows.stop + 1]
+        span, shape = slice(starts[0], starts[-1]), (len(starts) - 1, matrix.shape[1])
+        return function(type(matrix)((matrix.data[span], matrix.indices[span], starts - starts[0]), shape))
+
+    block_values = max(MIN_BLOCK_VALUES, MIN_BLOCK_VALUES_PER_COLUMN * matrix.shape[1])
+    return parallel.each_block(visit, matrix.shape[0], max(1, block_values * matrix.shape[0] // max(matrix.nnz, 1)))
+
+
+def column_moments(matrix: Any, transform: Callable[[Any], Any] = lambda block: block) -> tuple[NDArray, NDArray]:
+    """The means and sample variances, to float32 precision, of the columns that `transform` makes of float32 rows."""
+
+    def block_sums(block: Any) -> NDArray[np.float64]:
+        if isinstance(block := transform(block), np.ndarray):
+            wide = block.astype(np.float64)
+            return np.column_stack([wide.sum(axis=0), (wide * wide).sum(axis=0)])
+        _add_moments(Csr.of(block), sums := np.zeros((block.shape[1], 2)))
+        return sums
+
     if isinstance(matrix, np.ndarray):
-
-        def block_sums(rows: slice) -> list[NDArray]:
-            block = matrix[rows].astype(np.float64)
-            return [block.sum(axis=0), (block * block).sum(axis=0)]
-
-        sums, squares = np.sum(storage.each_row_block(block_sums, matrix), axis=0)
+        parts = storage.each_row_block(lambda rows: block_sums(matrix[rows]), matrix)
     else:
-        partial = np.zeros((MOMENT_STRIPES, 2 * n_columns))
-        factors = np.ones(n_rows) if row_factors is None else row_factors
-        _sparse_moments.over(MOMENT_STRIPES, Csr.of(matrix), factors, partial, grain=1)
-        sums, squares = partial.sum(axis=0).reshape(n_columns, 2).T
+        parts = each_sparse_block(block_sums, matrix)
+    n_rows, (sums, squares) = matrix.shape[0], functools.reduce(np.add, parts).T
     means = sums / n_rows
     variances = (squares - sums * means) / max(n_rows - 1, 1)
     return _rounded(means), _rounded(np.where(variances > 1e-12 * squares / n_rows, variances, 0))
@@ -98,10 +112,8 @@ def _rounded(values: NDArray[np.float64]) -> NDArray[np.float64]:
 
 
 @kernel
-def _sparse_moments(matrix: Csr, factors: F64, partial: F64x2, first: int, last: int) -> None:
-    for stripe in range(first, last):
-        for row in range(len(factors) * stripe // len(partial), len(factors) * (stripe + 1) // len(partial)):
-            for at in range(matrix.indptr[row], matrix.indptr[row + 1]):
-                value, place = matrix.data[at] * factors[row], np.uint64(2 * matrix.indices[at])
-                partial[stripe, place] += value
-                partial[stripe, place + np.uint64(1)] += value * value
+def _add_moments(matrix: Csr, sums: F64x2) -> None:
+    for at in range(len(matrix.data)):
+        value, column = np.float64(matrix.data[at]), np.uint64(matrix.indices[at])
+        sums[column, 0] += value
+        sums[column, 1] += value * value

@@ -37,7 +37,7 @@ class DensityTerm:
         self.factors, self.shift = weight * degrees.mean(dtype=np.float64) / degrees, shift
 
     def update(self, field: Field) -> None:
-        """Measure the layout's radii on the drawn edges, and set the factors that the next epochs use."""
+        """Measure the layout's radii on the drawn edges, and set the factors that the next steps use."""
         n, sums = len(self.wanted), np.empty((2, len(field.density)), np.float32)
         _sum_edges.over(len(field.density) // TILE, field, sums, grain=16)
         masses = sums[0, :n] / SLOTS

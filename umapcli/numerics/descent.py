@@ -1,4 +1,4 @@
-"""The loop over epochs, for a whole layout or for new rows among fixed ones. Distances are in units of `spread`."""
+"""The loop over steps, for a whole layout or for new rows among fixed ones. Distances are in units of `spread`."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -15,7 +15,7 @@ from umapcli.numerics.linalg import Csr
 from umapcli.numerics.placement import draw_in_strays
 from umapcli.numerics.schedule import Schedule
 
-# Negatives come from this many values an epoch, so that they stay in a core's cache.
+# Negatives come from this many values a step, so that they stay in a core's cache.
 POOL_VALUES, MIN_POOL_POINTS = 1 << 15, 2048
 # Edges are drawn afresh this often in a run, so that light ones get their turn.
 N_DRAWS = 8
@@ -33,7 +33,7 @@ class Problem(NamedTuple):
     anchors: NDArray[np.float32] | None = None  # if given, the edges lead to these fixed points, which also repel
     guide: Guide | None = None
     density: DensityTerm | None = None
-    density_from: int = 0  # the first epoch with that term
+    density_from: int = 0  # the first step with that term
 
 
 def padded(count: int) -> int:
@@ -45,38 +45,38 @@ def descend(
     problem: Problem,
     schedule: Schedule,
     rng: np.random.Generator,
-    watch: Callable[[int, Field], None] = lambda epoch, field: None,
+    watch: Callable[[int, Field], None] = lambda step, field: None,
 ) -> NDArray[np.float32]:
-    """`schedule` has a value for each epoch. `watch` sees the state before each epoch, and after the last."""
-    (n, d), n_epochs = start.shape, len(schedule.rate)
+    """`schedule` has a value for each step. `watch` sees the state before each step, and after the last."""
+    (n, d), n_steps = start.shape, len(schedule.rate)
     n_tiles, (n_pushes, pulls, pushes) = padded(n) // TILE, schedule.samples()
     buffers = [storage.allocate((padded(n), d), np.float32) for _ in range(2)]
     buffers[0][:n] = buffers[1][:n] = start
     fields, shuffled = _fields(problem, buffers, n_pushes, rng)
-    kernel, pool = forces.epoch.get(d, forces.epoch[forces.ANY_DIMENSION]), fields[0].pool
+    kernel, pool = forces.advance.get(d, forces.advance[forces.ANY_DIMENSION]), fields[0].pool
     runs = [kernel.bind(fields[side], buffers[side], buffers[1 - side]) for side in range(2)]
     fills = [forces.fill_pool.bind(field.partners, shuffled, pool) for field in fields]
-    salts = rng.integers(1 << 62, size=(n_epochs, 2)).tolist()
+    salts = rng.integers(1 << 62, size=(n_steps, 2)).tolist()
     columns = (column.tolist() for column in (n_pushes, pulls, pushes, schedule.momentum, schedule.core))
 
-    for epoch, (pushed, pull, push, momentum, core) in enumerate(zip(*columns, strict=True)):
-        side, has_density = epoch % 2, problem.density is not None and epoch >= problem.density_from
-        if epoch % -(-n_epochs // N_DRAWS) == 0:
-            forces.draw_edges.over(n_tiles, *problem[:3], fields[0].table, salts[epoch][1], grain=16)
-        if problem.density and has_density and (epoch - problem.density_from) % (SLOTS // PULLS) == 0:
+    for step, (pushed, pull, push, momentum, core) in enumerate(zip(*columns, strict=True)):
+        side, has_density = step % 2, problem.density is not None and step >= problem.density_from
+        if step % -(-n_steps // N_DRAWS) == 0:
+            forces.draw_edges.over(n_tiles, *problem[:3], fields[0].table, salts[step][1], grain=16)
+        if problem.density and has_density and (step - problem.density_from) % (SLOTS // PULLS) == 0:
             problem.density.update(fields[side])
-        watch(epoch, fields[side])
-        fills[side](pool.shape[1], epoch * pool.shape[1], grain=1 << 13)
-        step = Step(epoch, salts[epoch][0], pushed, pull, push, momentum, core, has_density)
-        runs[side](n_tiles, *step, grain=1 + 2 * SAMPLES_PER_TASK // (TILE * d * (pushed + 2 * PULLS)))
-        if problem.guide and schedule.guide[epoch] > 0 and epoch % GUIDE_INTERVAL == 0:
-            strength = GUIDE_INTERVAL * schedule.guide[epoch] * schedule.rate[epoch]
+        watch(step, fields[side])
+        fills[side](pool.shape[1], step * pool.shape[1], grain=1 << 13)
+        sizes = Step(step, salts[step][0], pushed, pull, push, momentum, core, has_density)
+        runs[side](n_tiles, *sizes, grain=1 + 2 * SAMPLES_PER_TASK // (TILE * d * (pushed + 2 * PULLS)))
+        if problem.guide and schedule.guide[step] > 0 and step % GUIDE_INTERVAL == 0:
+            strength = GUIDE_INTERVAL * schedule.guide[step] * schedule.rate[step]
             problem.guide.apply(buffers[side], buffers[1 - side], strength)
-        if problem.anchors is None and (epoch + 1) % STRAY_INTERVAL == 0 and momentum > 0.5:
+        if problem.anchors is None and (step + 1) % STRAY_INTERVAL == 0 and momentum > 0.5:
             for buffer in buffers:
                 draw_in_strays(buffer[:n], buffer[evenly_spaced(n, STRAY_SAMPLE)])
-    watch(n_epochs, fields[n_epochs % 2])
-    return buffers[n_epochs % 2][:n]
+    watch(n_steps, fields[n_steps % 2])
+    return buffers[n_steps % 2][:n]
 
 
 def _fields(

@@ -33,6 +33,8 @@ Pair = tuple[Lanes, Lanes]
 TINY = 1e-37
 # Each rounded row has this norm, so its values fit int16 and a product of two rows fits int32.
 ROUNDED_NORM = 32_000
+# The low bits of a score from rounded rows. Left in, they would break true ties the same way for every query.
+NOISY_BITS = 12
 
 
 class Constants(NamedTuple):
@@ -113,7 +115,8 @@ def _about_the_mean(sums: Pair, ours: Pair, theirs: Pair, constants: Constants) 
 
 @helper
 def _law_of_cosines(sums: Pair, ours: Pair, theirs: Pair, constants: Constants) -> Lanes:
-    return ours[0] + theirs[0] - to_float(as_int(sums[0])) * theirs[1] * (ours[1] + ours[1])
+    square = ours[0] + theirs[0] - to_float(as_int(sums[0])) * theirs[1] * (ours[1] + ours[1])
+    return as_float((as_int(square) + (1 << (NOISY_BITS - 1))) & -(1 << NOISY_BITS))
 
 
 @helper

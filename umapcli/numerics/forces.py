@@ -1,4 +1,4 @@
-"""One epoch of the layout: every vertex reads the last epoch's positions and writes only its own.
+"""One step of the layout: every vertex reads the last step's positions and writes only its own.
 
 With q = 1 / (1 + a r^(2b)), an edge pulls down the gradient of -log q and a sampled non-neighbour pushes down that
 of -log(1 - q). Each lane holds one vertex, which moves after every sample, so no sum is ever reordered.
@@ -16,7 +16,7 @@ from umapcli.numerics.linalg import Csr
 
 TILE = 128  # vertices that take each step together: enough independent work to hide latency
 LANES = 32
-PULLS = 4  # edges followed by each vertex in an epoch
+PULLS = 4  # edges followed by each vertex in a step
 SLOTS = 32  # edges drawn for each vertex at a time
 # Coprime with SLOTS and near its golden section, so that any run of slots is spread over a vertex's edges.
 SLOT_STRIDE = 13
@@ -115,8 +115,8 @@ def gather(rows: F32x2, table: I32x2, slot: int, n_columns: int, out: F32) -> No
 
 
 @variants([2, ANY_DIMENSION])
-def epoch(fixed_dimensions: int) -> Callable[..., None]:
-    def epoch(field: Field, old: F32x2, new: F32x2, step: Step, first: int, last: int) -> None:
+def advance(fixed_dimensions: int) -> Callable[..., None]:
+    def advance(field: Field, old: F32x2, new: F32x2, step: Step, first: int, last: int) -> None:
         """`new` comes in holding the positions before `old`, which give the momentum."""
         d = fixed_dimensions if fixed_dimensions else old.shape[1]
         own, others = scratch(d * TILE, np.float32), scratch(d * TILE, np.float32)
@@ -151,7 +151,7 @@ def epoch(fixed_dimensions: int) -> Callable[..., None]:
                     drift = step.momentum * (element(old, at) - element(new, at))
                     put(new, at, element(own, axis * TILE + lane) + drift)
 
-    return epoch
+    return advance
 
 
 @kernel

@@ -14,11 +14,12 @@ from umapcli.numerics.elementary import mix
 from umapcli.numerics.forces import LANES, TILE, load_tile, move, squared_gap
 from umapcli.numerics.jit import F32, F32x2, helper, kernel
 from umapcli.numerics.jit.lanes import element, put, scratch, splat, sqrt, store
+from umapcli.numerics.rowwise import row_sums
 
 LANDMARKS = 8  # other vertices that each one is compared with in a step
 N_PAIRS = 1024
-# The correlation that a good layout reaches. Aiming higher would only stretch it.
-EXPECTED_CORRELATION = 0.65
+# The force leaves the layout's size alone at the correlation that it has. Below this one it also draws it together.
+MIN_CORRELATION = 0.65
 # In units of `spread`: keeps the force mild on a collapsed layout, and finite on coincident points.
 MIN_DEVIATION, CORE = 0.5, 1e-4
 
@@ -30,24 +31,27 @@ class Guide:
         self.n, self.rng = len(rows), rng
         self.sketch = storage.take_rows(sketch, np.pad(rows, (0, n_padded - len(rows))))
         self.pairs = rng.integers(self.n, size=(2, N_PAIRS))
-        self.mean, self.deviation = self._spacing(self.sketch)
+        self.mean, self.deviation, self.offsets = self._spacing(self.sketch)
 
     def apply(self, old: NDArray[np.float32], new: NDArray[np.float32], strength: float) -> None:
         """Push along each sampled pair by its standard score in the sketch less its standard score in the layout."""
         if self.deviation == 0:
             return
-        mean, deviation = self._spacing(old)
-        by_sketch, by_layout = 1 / self.deviation, EXPECTED_CORRELATION / max(deviation, MIN_DEVIATION)
+        mean, deviation, offsets = self._spacing(old)
+        deviation = max(deviation, MIN_DEVIATION)
+        correlation = (offsets * self.offsets).sum() / (N_PAIRS * deviation * self.deviation)
+        by_sketch, by_layout = 1 / self.deviation, max(correlation, MIN_CORRELATION) / deviation
         weights = (
             strength / LANDMARKS * term for term in (by_sketch, by_layout, by_layout * mean - by_sketch * self.mean)
         )
         _guide.over(len(old) // TILE, self.sketch, old, new, self.n, self.rng.integers(1 << 62), *weights, grain=64)
 
-    def _spacing(self, points: NDArray[np.float32]) -> tuple[float, float]:
-        gaps = points.take(self.pairs[0], axis=0).astype(np.float64) - points.take(self.pairs[1], axis=0)
-        squares = (gaps * gaps).sum(axis=1)
-        mean = np.sqrt(squares).sum() / N_PAIRS
-        return mean, math.sqrt(max(squares.sum() / N_PAIRS - mean * mean, 0))
+    def _spacing(self, points: NDArray[np.float32]) -> tuple[float, float, NDArray[np.float64]]:
+        """The mean and standard deviation of the sampled pairs' distances, and each one's offset from the mean."""
+        squares = row_sums(points.take(self.pairs[0], axis=0) - points.take(self.pairs[1], axis=0))[1]
+        offsets = np.sqrt(squares)
+        offsets -= (mean := offsets.sum() / N_PAIRS)
+        return mean, math.sqrt((offsets * offsets).sum() / N_PAIRS), offsets
 
 
 @helper

@@ -7,15 +7,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from umapcli.errors import DataError
-from umapcli.numerics import parallel, pca, storage
-from umapcli.numerics.conditioning import Conditioning, column_moments
+from umapcli.numerics import pca, storage
+from umapcli.numerics.conditioning import Conditioning, column_moments, each_sparse_block
 from umapcli.numerics.elementary import log
 from umapcli.numerics.rowwise import divide_rows, like, reciprocal, row_sums, scale_columns, unit_rows, values_of
 
-DISPERSION_BINS = 20
+MEAN_PERCENTILES = range(10, 100, 5)
 # Term frequencies are per ten thousand, as in Signac, so that the logarithm compresses them.
 TFIDF_SCALE = 1e4
-BLOCK_VALUES = 1 << 20
 # Beyond this, squaring would overflow float32, and arcsinh is a logarithm anyway.
 MAX_SQUARED = 1e18
 
@@ -37,7 +36,7 @@ class Preparation:
     def normalise(self, matrix: Any) -> Any:
         """All but the projection."""
         if self.method in ("lognorm", "tfidf"):
-            return _map_sparse(self._log_frequencies, _counts(matrix, self.method))
+            return _map_sparse(self.log_frequencies, _counts(matrix, self.method))
         if self.method == "none":
             return matrix if self.projection is None else self.conditioning.apply(matrix)
         function = self._standardised if self.method == "scale" else self._arcsinh
@@ -52,7 +51,7 @@ class Preparation:
             return unit_rows(scores)
         return scores / np.float32(self.conditioning.scale) if self.method == "none" else scores
 
-    def _log_frequencies(self, counts: Any) -> Any:
+    def log_frequencies(self, counts: Any) -> Any:
         totals = row_sums(counts)[0] / self.row_total
         shares = divide_rows(counts if self.columns is None else counts[:, self.columns], totals)
         if self.weights is None:
@@ -107,23 +106,19 @@ def _fit_lognorm(counts: Any, n_top_genes: int) -> Preparation:
     row_total = float(np.median(totals[totals > 0])) if totals.any() else 1.0
     if counts.shape[1] <= n_top_genes:
         return Preparation("lognorm", row_total=row_total)
-    means, variances = column_moments(counts, reciprocal(totals / row_total))
-    return Preparation("lognorm", row_total=row_total, columns=_variable_genes(means, variances, n_top_genes))
+    all_genes = Preparation("lognorm", row_total=row_total)
+    return replace(all_genes, columns=_variable_genes(*column_moments(counts, all_genes.log_frequencies), n_top_genes))
 
 
 def _variable_genes(means: NDArray[np.float64], variances: NDArray[np.float64], count: int) -> NDArray[np.int64]:
-    """Seurat's rule: the highest log dispersions, standardised among genes of similar mean."""
-    varying = np.flatnonzero(variances > 0)
-    if len(varying) <= count:
-        return varying if len(varying) else np.arange(count)
-    dispersions = log(variances[varying] / means[varying]).astype(np.float64)
-    levels = log(1 + means[varying]).astype(np.float64)
-    bins = np.minimum((levels / levels.max() * DISPERSION_BINS).astype(np.int64), DISPERSION_BINS - 1)
-    sizes = np.bincount(bins)[bins]
-    deviations = dispersions - np.bincount(bins, dispersions)[bins] / sizes
-    spreads = np.sqrt(np.bincount(bins, deviations * deviations)[bins] / np.maximum(sizes - 1, 1))
-    scores = np.where(sizes > 1, deviations * reciprocal(spreads), 1)
-    return np.sort(varying[np.argsort(-scores, kind="stable")[:count]])
+    """Cell Ranger's rule: the highest dispersions, in robust standard scores among genes of similar mean."""
+    dispersions, scores = variances * reciprocal(means), np.full(len(means), -np.inf)
+    bins = np.searchsorted(np.percentile(means, MEAN_PERCENTILES), means)
+    for alike in (bins == number for number in np.unique(bins)):
+        deviations = dispersions[alike] - np.median(dispersions[alike])
+        if (spread := np.median(np.abs(deviations))) > 0:
+            scores[alike] = deviations / spread
+    return np.sort(np.lexsort([-dispersions, -scores])[:count])
 
 
 def _counts(matrix: Any, method: str) -> Any:
@@ -142,14 +137,6 @@ def _counts(matrix: Any, method: str) -> Any:
 
 
 def _map_sparse(function: Any, matrix: Any) -> Any:
-    """Block by block, so that temporaries stay small."""
     import scipy.sparse
 
-    block_rows = max(1, BLOCK_VALUES * matrix.shape[0] // max(matrix.nnz, 1))
-
-    def visit(rows: slice) -> Any:
-        starts = matrix.indptr[rows.start : rows.stop + 1]
-        span, shape = slice(starts[0], starts[-1]), (len(starts) - 1, matrix.shape[1])
-        return function(scipy.sparse.csr_array((matrix.data[span], matrix.indices[span], starts - starts[0]), shape))
-
-    return scipy.sparse.vstack(parallel.each_block(visit, matrix.shape[0], block_rows), format="csr")
+    return scipy.sparse.vstack(each_sparse_block(function, matrix), format="csr")

@@ -1,4 +1,4 @@
-"""How the descent changes from its first epoch to its last. Values between the knots are interpolated linearly.
+"""How the descent changes from its first step to its last. Values between the knots are interpolated linearly.
 
 It starts hot, with weak repulsion and much momentum, so that groups form whole and find their places. It then cools
 while repulsion and the number of negative samples rise, which spreads each group out and sorts near neighbours.
@@ -15,6 +15,10 @@ from umapcli.numerics.forces import PULLS
 EDGE_WEIGHT, DEFAULT_NEGATIVE_RATE = 2, 5
 # The guide acts on whole groups, which resist it less the more rows they have, so it weakens beyond this many.
 GUIDE_ROWS = 2000
+# A step follows fewer edges than an epoch of the reference optimiser does; this many make up the difference.
+STEPS_PER_EPOCH = 3
+# A shorter run has no time to recover from the full heat, so its first rate and its momentum are lowered.
+FULL_HEAT_EPOCHS = 200
 
 
 class Schedule(NamedTuple):
@@ -39,6 +43,12 @@ class Schedule(NamedTuple):
             guide=times(self.guide, min(1, np.sqrt(GUIDE_ROWS / max(n_rows, 1)))),
         )
 
+    def shortened(self, n_epochs: int) -> "Schedule":
+        heat = min(1, n_epochs / FULL_HEAT_EPOCHS)
+        first = self.rate[1] + (self.rate[0] - self.rate[1]) * heat
+        momentum = [min(value, round(1 - 1 / (1 + heat * value / (1 - value)), 4)) for value in self.momentum]
+        return self._replace(rate=(round(first, 4), *self.rate[1:]), momentum=momentum)
+
     def at(self, progress: NDArray[np.float64]) -> "Schedule":
         knots = np.array(self.progress)
         after = np.clip(np.searchsorted(knots, progress, side="right"), 1, len(knots) - 1)
@@ -46,7 +56,7 @@ class Schedule(NamedTuple):
         return Schedule(*(np.take(values, after - 1) * (1 - share) + np.take(values, after) * share for values in self))
 
     def samples(self) -> tuple[NDArray, NDArray, NDArray]:
-        """The number of pushes in each epoch, and the step size of each pull and each push."""
+        """The number of pushes in each step, and the step size of each pull and each push."""
         n_pushes = np.ceil(self.negatives - 1e-9).astype(np.int64)
         push = self.rate * self.repulsion * DEFAULT_NEGATIVE_RATE / np.maximum(n_pushes, 1)
         return n_pushes, self.rate * EDGE_WEIGHT / PULLS, push

@@ -14,6 +14,9 @@ from umapcli.numerics.jit.lanes import as_int, element, greatest, least, load, s
 
 KEY_LANES = 8
 EMPTY = np.iinfo(np.int64).max
+# Multiplying by an odd number spreads row numbers evenly over 31 bits, and can be undone.
+ROW_BITS, SCRAMBLE = 2**31 - 1, 0x4F1BBCDD
+UNSCRAMBLE = np.int32(pow(SCRAMBLE, -1, 2**31))
 
 
 class Shortlist(NamedTuple):
@@ -28,7 +31,7 @@ class Shortlist(NamedTuple):
     def rows(self) -> NDArray[np.int32]:
         """(queries, length), nearest first; -1 where there were too few."""
         scrambled = self.keys[:, : self.length].astype(np.int32)
-        return np.maximum(scrambled ^ self.salts[:, None], -1)
+        return np.where(scrambled < 0, scrambled, (scrambled ^ self.salts[:, None]) * UNSCRAMBLE & ROW_BITS)
 
     def scores(self) -> NDArray[np.float32]:
         """Of `rows`; infinite where there were too few."""
@@ -44,7 +47,7 @@ def worst_bits(shortlist: Shortlist, query: int) -> int:
 @helper
 def offer(shortlist: Shortlist, query: int, row: int, score: float) -> None:
     """Insert without a branch: each place takes the median of its key, its predecessor's and the new one."""
-    key = (np.int64(as_int(score)) << 32) | np.int64(row ^ element(shortlist.salts, query))
+    key = (np.int64(as_int(score)) << 32) | ((row * SCRAMBLE & ROW_BITS) ^ element(shortlist.salts, query))
     width = shortlist.keys.shape[1]
     before = splat(np.int64(0), KEY_LANES)
     for at in range(query * width, (query + 1) * width, KEY_LANES):

@@ -21,6 +21,9 @@ MAX_GROWTH = 100
 MAX_DEGREE = 100
 # Stop when the residual bounds the sine of the angle to the true eigenvectors by this.
 TOLERANCE = 0.03
+# That bound holds only once the block's highest value, which stands for the rest of the spectrum, has stopped falling.
+SETTLED_CUT = 0.75
+RESIDUAL_NOISE = 1e-7
 # Passes over the edges: at least the first figure, and more on small graphs, up to the second.
 MIN_PASS_BUDGET, MAX_PASS_BUDGET, EDGE_BUDGET = 300, 2000, 100_000_000
 BLOCK_ROWS = 1 << 15
@@ -50,8 +53,9 @@ def eigenmap(component: Component, guess: NDArray[np.float32], n_dimensions: int
         block, spare = _filter(component, block, spare, cut, degree)
         budget -= degree
         block, values, residuals = _rayleigh_ritz(component, block, spare, roots)
-        cut = min(max(values[-1], 1e-6), 1.5)
-        converged = bool((residuals <= TOLERANCE * (cut - values))[1 : n_dimensions + 1].all())
+        before, cut = cut, min(max(values[-1], 1e-6), 1.5)
+        is_close = residuals <= TOLERANCE * (cut - values) + RESIDUAL_NOISE
+        converged = bool(cut >= SETTLED_CUT * before and is_close[1 : n_dimensions + 1].all())
         if converged or budget == 0:
             return block[:, 1 : n_dimensions + 1] * roots, converged
 

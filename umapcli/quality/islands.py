@@ -112,7 +112,7 @@ def _along_line(vectors: NDArray, labels: NDArray, centres: NDArray, ours: int, 
 def _is_bimodal(places: NDArray) -> bool:
     """Whether some window between the two groups holds far fewer rows than the fuller window of each."""
 
-    def n_islandss(centres: NDArray) -> NDArray:
+    def counts(centres: NDArray) -> NDArray:
         return (np.abs(places - centres[:, None]) < WINDOW / 2).sum(axis=1)
 
     peak, valley = min(counts(PEAK_PLACES).max(), counts(1 + PEAK_PLACES).max()), counts(VALLEY_PLACES).min()

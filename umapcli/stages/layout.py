@@ -15,13 +15,13 @@ from umapcli.numerics.forces import SLOTS, TILE, Field
 from umapcli.numerics.grouping import evenly_spaced
 from umapcli.numerics.guide import Guide
 from umapcli.numerics.rowwise import divide_rows, row_sums
-from umapcli.numerics.schedule import DEFAULT_NEGATIVE_RATE, EDGE_WEIGHT, Schedule
+from umapcli.numerics.schedule import DEFAULT_NEGATIVE_RATE, EDGE_WEIGHT, STEPS_PER_EPOCH, Schedule
 from umapcli.options.groups import LayoutOptions
 from umapcli.report import Report
 from umapcli.settings import flatten
 from umapcli.stages import stage_rng
 
-SMALL_ROWS, SMALL_EPOCHS, LARGE_EPOCHS = 10_000, 1000, 500
+SMALL_ROWS, SMALL_EPOCHS, LARGE_EPOCHS = 10_000, 300, 200
 # densMAP has more to do, and needs the layout still warm when its term sets in.
 DENSMAP_EPOCH_FACTOR, DENSMAP_FROM_PROGRESS = 1.4, 0.45
 # Whatever its scale, a start is brought to this median radius, and its far rows to within this many such radii.
@@ -44,7 +44,11 @@ def lay_out(graph: Graph, start: NDArray[np.float32], options: LayoutOptions, se
         default_epochs(graph.rows.count, options) if options.n_epochs is None else options.n_epochs,
     )
     unit_curve = curve.unit_curve(options.min_dist, options.spread)
-    schedule = Schedule().scaled(options.learning_rate, options.repulsion_strength, options.negative_sample_rate, n)
+    schedule = (
+        Schedule()
+        .shortened(n_epochs)
+        .scaled(options.learning_rate, options.repulsion_strength, options.negative_sample_rate, n)
+    )
     report.parameters |= flatten(options) | curve.in_layout_units(unit_curve, options.spread)._asdict()
     report.parameters |= {"n_epochs": n_epochs} | {
         f"schedule_{name}": list(knots) for name, knots in schedule._asdict().items()
@@ -55,12 +59,15 @@ def lay_out(graph: Graph, start: NDArray[np.float32], options: LayoutOptions, se
 
     positions = storage.allocate((len(adjacency.rows), start.shape[1]), np.float32)
     if n:
-        problem, progress = _problem(graph, options, n_epochs, rng)
+        problem, progress = _problem(graph, options, n_epochs * STEPS_PER_EPOCH, rng)
         weight = schedule.repulsion[-1] * DEFAULT_NEGATIVE_RATE / EDGE_WEIGHT
         pairs = stage_rng(seed, "loss").integers(n, size=(2, LOSS_SAMPLES))
 
-        def watch(epoch: int, field: Field) -> None:
-            if epoch % (interval := -(-n_epochs // LOSS_POINTS)) == 0 or epoch == n_epochs:
+        interval = -(-n_epochs // LOSS_POINTS)
+
+        def watch(step: int, field: Field) -> None:
+            epoch, within = divmod(step, STEPS_PER_EPOCH)
+            if not within and (epoch % interval == 0 or epoch == n_epochs):
                 losses.append({"epoch": epoch, **_sampled_loss(field, pairs, weight)})
                 report.advance(interval / n_epochs)
 
@@ -76,10 +83,10 @@ def lay_out(graph: Graph, start: NDArray[np.float32], options: LayoutOptions, se
     return Coordinates(values, graph.rows)
 
 
-def _problem(graph: Graph, options: LayoutOptions, n_epochs: int, rng: np.random.Generator) -> tuple[Problem, NDArray]:
-    """Also gives how far along the schedule each epoch is."""
+def _problem(graph: Graph, options: LayoutOptions, n_steps: int, rng: np.random.Generator) -> tuple[Problem, NDArray]:
+    """Also gives how far along the schedule each step is."""
     adjacency, sketch = graph.adjacency, graph.outline.sketch
-    rows, progress = adjacency.rows[: adjacency.n_joined], np.arange(n_epochs) / n_epochs
+    rows, progress = adjacency.rows[: adjacency.n_joined], np.arange(n_steps) / n_steps
     guide = None if sketch is None else Guide(sketch, rows, padded(len(rows)), rng)
     problem = Problem(
         adjacency.edges,
@@ -88,8 +95,8 @@ def _problem(graph: Graph, options: LayoutOptions, n_epochs: int, rng: np.random
         curve.unit_curve(options.min_dist, options.spread),
         guide=guide,
     )
-    first = n_epochs - round(n_epochs * options.dens_frac)
-    if not options.densmap or options.dens_lambda == 0 or first == n_epochs:
+    first = n_steps - round(n_steps * options.dens_frac)
+    if not options.densmap or options.dens_lambda == 0 or first == n_steps:
         return problem, progress
     if graph.neighbors is None:
         raise DataError(
@@ -97,9 +104,9 @@ def _problem(graph: Graph, options: LayoutOptions, n_epochs: int, rng: np.random
         )
     radii = data_log_radii(graph.edges.to_scipy(), graph.neighbors.to_scipy())[rows]
     term = DensityTerm(radii, problem.degrees, options.dens_lambda, options.dens_var_shift)
-    turn, epochs = min(DENSMAP_FROM_PROGRESS, first / n_epochs), np.arange(n_epochs)
+    turn, steps = min(DENSMAP_FROM_PROGRESS, first / n_steps), np.arange(n_steps)
     progress = np.where(
-        epochs < first, epochs / max(first, 1) * turn, turn + (epochs - first) / (n_epochs - first) * (1 - turn)
+        steps < first, steps / max(first, 1) * turn, turn + (steps - first) / (n_steps - first) * (1 - turn)
     )
     return problem._replace(density=term, density_from=first), progress
 

@@ -23,7 +23,7 @@ from umapcli.stages import neighbors, stage_rng
 from umapcli.stages.neighbors import Searcher
 
 # New rows start beside their neighbours, so they need only the cool end of the schedule.
-N_EPOCHS, FROM_PROGRESS = 64, 0.7
+N_STEPS, FROM_PROGRESS = 64, 0.7
 # A new row is flagged if it is more novel than this share of the training rows.
 FAR_QUANTILE, FAR_SAMPLE = 0.99, 100_000
 MIN_FAR_NOVELTY = 1.1
@@ -114,7 +114,7 @@ def _settle(
     schedule = Schedule().scaled(
         options.learning_rate, options.repulsion_strength, options.negative_sample_rate, len(anchors)
     )
-    progress = FROM_PROGRESS + (1 - FROM_PROGRESS) * np.arange(N_EPOCHS) / N_EPOCHS
+    progress = FROM_PROGRESS + (1 - FROM_PROGRESS) * np.arange(N_STEPS) / N_STEPS
     return descend(start, problem, schedule.at(progress), stage_rng(seed, "transform"))
 
 
