@@ -168,7 +168,10 @@ def test_sweep(cli, monkeypatch):
         )
     first, last = (axes_of(folder / name) for name in table["file"].iloc[[0, -1]])
     cross = (last - last.mean(axis=0)).T @ (first - first.mean(axis=0))
-    assert cross[0, 1] == pytest.approx(cross[1, 0], abs=1e-4 * np.trace(cross)) and np.linalg.eigvalsh(cross).min() > 0
+    assert (
+        cross[0, 1] == pytest.approx(cross[1, 0], abs=1e-4 * float(np.trace(cross)))
+        and np.linalg.eigvalsh(cross).min() > 0
+    )
     stability = pq.read_table(folder / "stability.parquet")["stability"].to_numpy()
     assert len(stability) == 600 and 0 < stability.min() < stability.max() <= 1
     assert (folder / "contact_sheet.png").read_bytes().startswith(b"\x89PNG")

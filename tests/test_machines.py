@@ -92,7 +92,7 @@ def test_cold_starts_share_one_cache_and_a_bad_entry_is_rebuilt(cli):
 
 
 def run_unprivileged(arguments, env, folder):
-    """Root drops to nobody after starting, and keeps only its right to read, since Python may be installed in /root."""
+    """Root becomes nobody, and keeps only its right to read: Python may be installed in root's home."""
     setpriv = [
         "setpriv",
         "--reuid=65534",
@@ -128,9 +128,7 @@ def test_a_warmed_read_only_cache_is_used_by_a_user_without_a_home(cli, tmp_path
             )
             assert result.returncode == 0, result.stderr
             assert json.loads(Path(folder, "x.npy.json").read_text())["environment"]["kernels_compiled"] == 0
-        assert (
-            run_unprivileged(["graph", source, "-o", "g.npz"], {"TMPDIR": str(cache)}, folder).returncode == 0
-        )  # no cache at all
+        assert run_unprivileged(["graph", source, "-o", "g.npz"], {"TMPDIR": str(cache)}, folder).returncode == 0
 
 
 def test_a_temporary_cache_that_others_can_write_is_not_trusted(tmp_path, monkeypatch):
@@ -149,7 +147,8 @@ runtime.CGROUP_ROOT, runtime.CGROUP_MEMBERSHIP = pathlib.Path("cgroup"), pathlib
 assert execute(["run", "data.npy", "-o", "x.parquet"]) == 0
 import numba, pyarrow, threadpoolctl
 blas = max(pool["num_threads"] for pool in threadpoolctl.threadpool_info())
-print(json.dumps([runtime.limits.threads, numba.get_num_threads(), blas, pyarrow.cpu_count(), pyarrow.io_thread_count()]))
+arrow = [pyarrow.cpu_count(), pyarrow.io_thread_count()]
+print(json.dumps([runtime.limits.threads, numba.get_num_threads(), blas, *arrow]))
 """
 
 

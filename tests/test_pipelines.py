@@ -193,7 +193,8 @@ def test_config_from_toml_or_a_record_and_the_command_line_wins(cli):
     )
     expected = np.load(cli("run", data, *options, out="x.npy"))
     Path("c.toml").write_text(
-        'n-neighbors = 8\nmetric = "minkowski"\nmetric_arg = {p = 3}\nseed = 5\n[layout]\nmin_dist = 0.3\ndensmap = true\nn_epochs = 20\n'
+        'n-neighbors = 8\nmetric = "minkowski"\nmetric_arg = {p = 3}\nseed = 5\n'
+        "[layout]\nmin_dist = 0.3\ndensmap = true\nn_epochs = 20\n"
     )
     cli("layout", cli("graph", data, "--config", "c.toml", out="g.npz"), "--config", "c.toml", out="staged.npy")
     for config in ("c.toml", "x.npy.json", "staged.npy.json"):

@@ -16,10 +16,17 @@ app = typer.Typer(
 )
 
 Input = Annotated[
-    Path, typer.Argument(metavar="INPUT", help="An h5ad, Parquet, NPY, NPZ, CSV, Arrow, Zarr or Cell Ranger data set.")
+    Path,
+    typer.Argument(
+        readable=False, metavar="INPUT", help="An h5ad, Parquet, NPY, NPZ, CSV, Arrow, Zarr or Cell Ranger data set."
+    ),
 ]
-GraphFile = Annotated[Path, typer.Argument(metavar="GRAPH", help="A graph file, or an h5ad that holds a graph.")]
-CoordinatesFile = Annotated[Path, typer.Argument(metavar="COORDS", help="Coordinates: Parquet, CSV, TSV, NPY or h5ad.")]
+GraphFile = Annotated[
+    Path, typer.Argument(readable=False, metavar="GRAPH", help="A graph file, or an h5ad that holds a graph.")
+]
+CoordinatesFile = Annotated[
+    Path, typer.Argument(readable=False, metavar="COORDS", help="Coordinates: Parquet, CSV, TSV, NPY or h5ad.")
+]
 
 
 def _print_version(is_asked: bool) -> None:
@@ -96,7 +103,9 @@ def plan(source: Input, options: o.PlanOptions, display: Display) -> None:
 
 @command(app, "Pipelines", "merge part1.npz part2.npz -o big.graph.npz")
 def merge(
-    sources: Annotated[list[Path], typer.Argument(metavar="PART...", help="Every part of one search, in any order.")],
+    sources: Annotated[
+        list[Path], typer.Argument(readable=False, metavar="PART...", help="Every part of one search, in any order.")
+    ],
     options: CommonOptions,
     display: Display,
 ) -> None:
@@ -110,7 +119,13 @@ def merge(
 def batch(
     sources: Annotated[
         list[Path] | None,
-        typer.Argument(metavar="INPUT...", help="Data sets, as for `run`.", default_factory=list, show_default=False),
+        typer.Argument(
+            readable=False,
+            metavar="INPUT...",
+            help="Data sets, as for `run`.",
+            default_factory=list,
+            show_default=False,
+        ),
     ],
     options: o.BatchOptions,
     display: Display,
@@ -126,7 +141,7 @@ def batch(
 
 @command(app, "Pipelines", "verify cells.umap.parquet.json --rerun")
 def verify(
-    source: Annotated[Path, typer.Argument(metavar="RECORD", help="The .json beside an output.")],
+    source: Annotated[Path, typer.Argument(readable=False, metavar="RECORD", help="The .json beside an output.")],
     options: o.VerifyOptions,
     display: Display,
 ) -> Printout:
@@ -153,7 +168,7 @@ def warmup(options: MachineOptions, display: Display) -> None:
 
 @command(app, "Looking", "inspect cells.h5ad", "inspect cells.umap.graph.npz --json")
 def inspect(
-    source: Annotated[Path, typer.Argument(metavar="FILE", help="Data, a graph, a model or a record.")],
+    source: Annotated[Path, typer.Argument(readable=False, metavar="FILE", help="Data, a graph, a model or a record.")],
     options: o.InspectOptions,
     display: Display,
 ) -> Printout:

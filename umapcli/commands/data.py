@@ -67,6 +67,7 @@ def read(job: Job, options: DataOptions, metric: MetricChoice, n_components: int
     for path, option in side_files(options).items():
         job.add_file(path, option)
     job.confirm_data(features.sha256)
+    options = replace(options, graph=replace(options.graph, target=_file_name(options.graph.target)))
     return Data(features, source, options, metric, _origin(features, options, metric, seed))
 
 
@@ -144,7 +145,7 @@ def _from_graph(job: Job, options: DataOptions) -> tuple[Features, int]:
 
 def _origin(features: Features, options: DataOptions, metric: MetricChoice, seed: int) -> Lineage:
     """The lineage before anything is computed. Its digest covers all that will shape the graph, even our code."""
-    given = flatten(options.select, options.prepare)
+    given = flatten(_without_folders(options.select), options.prepare)
     shaping = [
         features.sha256,
         features.graph and features.graph.lineage.digest,
@@ -155,5 +156,15 @@ def _origin(features: Features, options: DataOptions, metric: MetricChoice, seed
     ]
     if features.graph:
         return Lineage(seed, features.sha256, digests.of_json(shaping), features.graph.lineage.options, {}, {})
-    resolved = flatten(options.select) | {"use": features.selection}
+    resolved = flatten(_without_folders(options.select)) | {"use": features.selection}
     return Lineage(seed, features.sha256, digests.of_json(shaping), given, resolved, {})
+
+
+def _without_folders(select: SelectOptions) -> SelectOptions:
+    keep = select.keep and ",".join(str(_file_name(name)) for name in split_names(select.keep))
+    return replace(select, id=_file_name(select.id), keep=keep)
+
+
+def _file_name(column: str | None) -> str | None:
+    """A column that is a file goes into the graph by its name alone, so that moving it changes no byte."""
+    return Path(column).name if column and column.endswith(".npy") else column

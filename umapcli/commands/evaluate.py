@@ -114,20 +114,18 @@ def _read_data(layout: Layout, options: EvaluateOptions, report: Report) -> tupl
         raise UsageError(
             f"The record names a custom metric, and code is never loaded on a file's word. Pass --metric {name}."
         )
-    metric = metrics.resolve(
-        name,
-        options.metric_arg
-        or (None if options.metric not in (None, recorded.get("metric")) else recorded.get("metric_arg")),
-    )
+    metric = metrics.resolve(name, options.metric_arg or layout.metric_arguments(options.metric))
     selecting = changed(options.select)
-    source = layouts.open_like(options.data or layout.path, reading_of_data["select"] | selecting, rows)
+    source = layouts.open_like(
+        options.data or layout.path, reading_of_data["select"] | {"keep": None} | selecting, rows
+    )
     purpose = data.purpose_of(metric.name, None)._replace(
-        reserved=tuple(reading_of_data["purpose"].get("reserved", [options.labels])),
+        reserved=(*reading_of_data["purpose"].get("reserved", [options.labels]), *split_names(recorded.get("keep"))),
         selection=recorded.get("use") or (f"obsm/{recorded['use_rep']}" if "use_rep" in recorded else None),
     )
     features = reading.read_features(source, reading.choose(source, purpose, report), purpose, report)
     places = matching.locate(rows, features.rows, source.path, str(layout.path))
-    if options.data and not selecting and "select" in reading_of_data and reading_of_data["purpose"]:
+    if options.data and not selecting and reading_of_data["purpose"]:
         layouts.check_same_data(layout, source, report, features.sha256)
     inherited = (
         {} if features.selection != recorded.get("use", features.selection) or changed(options.prepare) else recorded

@@ -47,7 +47,7 @@ def _from_graph(
         job.report.diagnostics["rows_have_ids"] = graph.rows.ids is not None
         seed, data_path = options.common.seed_or(graph.lineage.seed), options.data or (path if is_foreign else None)
         source = (
-            open_like(data_path, graph.lineage.options, graph.rows)
+            open_like(data_path, graph.lineage.options | {"keep": None}, graph.rows)
             if data_path and (results.is_h5ad(output) or options.init.init == "pca")
             else None
         )
@@ -106,7 +106,9 @@ def _foreign_graph(job: Job, options: StartOptions) -> Graph:
 def _prepared(job: Job, graph: Graph, source: Source | None) -> Any:
     assert source is not None
     metric, report = str(graph.lineage.parameters.get("metric", "euclidean")), Report()
-    purpose = data.purpose_of(metric, None)._replace(reserved=(graph.lineage.parameters.get("target"),))
+    purpose = data.purpose_of(metric, None)._replace(
+        reserved=(graph.lineage.parameters.get("target"), *graph.rows.kept)
+    )
     features = reading.read_features(source, reading.choose(source, purpose, job.report), purpose, job.report)
     data.add_to_record(job, "data" if source.path != job.source else "input", features, source, purpose)
     places = matching.locate(graph.rows, features.rows, source.path, "the graph")

@@ -41,6 +41,16 @@ class Layout:
         ]
         return entries[0]["read_as"] if entries else {"select": {"id": self.parameters.get("id")}, "purpose": {}}
 
+    def metric_arguments(self, metric: str | None) -> list[str] | None:
+        """As they were given to the stage that searched, unless the user now asks for another metric."""
+        for stage in self.record.chain() if self.record else []:
+            given = stage.with_moved_files(stage.content["environment"].get("options", {}))
+            if given.get("metric_arg") and (
+                metric is None or metric.rpartition("/")[2] == self.parameters.get("metric")
+            ):
+                return given["metric_arg"]
+        return None
+
     def open_data(self, path: Path, use: str | None = None) -> Source:
         """For its ids and columns, not for its matrix."""
         recorded = self.reading_of_data()["select"]
@@ -76,7 +86,7 @@ def open_like(path: Path, select: dict[str, Any], rows: Rows) -> Source:
     """Data to be matched with `rows`. If it has a column with their ids' name, that names its rows."""
     source = reading.open_source(path, build(SelectOptions, select))
     names, wanted = source.column_names(), source.select.id
-    if wanted not in names and not (wanted or "").endswith(".npy"):
+    if wanted not in names and not (wanted and Path(wanted).is_file()):
         source.select = replace(
             source.select,
             id=rows.id_name if rows.ids is not None and rows.id_name in names and rows.id_name != "id" else None,

@@ -79,7 +79,7 @@ def _status(record: Located, entry: dict[str, Any]) -> str:
             )
         if not how:
             return OK
-        moved = _with_moved_files(record, how["select"] | how["purpose"], {})
+        moved = record.with_moved_files(how["select"] | how["purpose"])
         source, purpose = (
             reading.open_source(place, build(SelectOptions, moved)),
             Purpose(**{name: moved[name] for name in how["purpose"]}),
@@ -90,20 +90,6 @@ def _status(record: Located, entry: dict[str, Any]) -> str:
     if features.sha256 != entry["data_sha256"]:
         return f"changed: {entry['selected']} or its ids"
     return OK if digests.of_columns(features) == entry["columns_sha256"] else "changed: the kept columns or the target"
-
-
-def _with_moved_files(record: Located, values: dict[str, Any], remade: dict[str, Path]) -> dict[str, Any]:
-    """Options with each file that they name replaced by its new copy, or by where it is now."""
-    values = dict(values)
-    for entry in record.content["inputs"]:
-        if (value := values.get(name := entry["option"])) is not None:
-            now = str(remade.get(entry.get("sha256", ""), record.place_of(entry)))
-            values[name] = (
-                [item.replace(entry["path"], now) for item in value]
-                if isinstance(value, list)
-                else value.replace(entry["path"], now)
-            )
-    return values
 
 
 def _rerun(record: Located, options: VerifyOptions, display: Display) -> dict[str, Any]:
@@ -147,7 +133,7 @@ def _repeat(stage: Located, folder: Path, remade: dict[str, Path], custom_metric
         for name, value in recorded.items()
         if name not in NOT_INHERITED - is_read - {"key", "shard", "color", "no_graph"}
     }
-    values = _with_moved_files(stage, values, remade)
+    values = stage.with_moved_files(values, remade)
     if is_custom_metric(str(recorded.get("metric"))):
         if not custom_metric:
             raise UsageError(

@@ -31,9 +31,9 @@ def open_source(path: Path, select: SelectOptions) -> Source:
         if kind == "folder":
             return _open_folder(path, select)
         if kind == "HDF5":
-            from umapcli.io import cellranger, single_cell
+            from umapcli.io import cellranger, hdf5, single_cell
 
-            root = single_cell.open_hdf5(path)
+            root = hdf5.open_hdf5(path)
             if "obs" in root:
                 return single_cell.AnnDataSource(path, select, root, "h5ad")
             return cellranger.CellRangerHdf5(path, select, root)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import tomllib
 from collections.abc import Iterator
 from contextlib import suppress
@@ -33,6 +34,18 @@ class Located(NamedTuple):
         """Where one of its files is now: where it would be had it moved with the record, or else where it was."""
         moved, original = Path(os.path.normpath(self.folder / entry["relative_path"])), Path(entry["absolute_path"])
         return moved if moved.exists() or not original.exists() else original
+
+    def with_moved_files(self, options: dict[str, Any], copies: dict[str, Path] | None = None) -> dict[str, Any]:
+        """Options with each input that they name replaced by where it is now, or by the copy that has its digest."""
+        options = dict(options)
+        for entry in self.content["inputs"]:
+            if (value := options.get(name := entry["option"])) is not None:
+                then = re.compile(rf"(?:(?<=[,=])|^)(?:\./)?{re.escape(entry['path'])}")
+                now = str((copies or {}).get(entry.get("sha256", ""), self.place_of(entry))).replace("\\", r"\\")
+                options[name] = (
+                    [then.sub(now, item) for item in value] if isinstance(value, list) else then.sub(now, value)
+                )
+        return options
 
     def parents(self) -> list["Located"]:
         return [Located(parent, self.folder) for parent in self.content["parents"]]

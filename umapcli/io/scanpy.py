@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import warnings
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,7 +11,8 @@ from numpy.typing import NDArray
 from umapcli.artifacts import Coordinates, Graph, Neighbors
 from umapcli.io import arrow, reading, sparse
 from umapcli.io.formats import translating
-from umapcli.io.single_cell import AnnDataSource, is_group, open_hdf5, read_element, sparse_layout
+from umapcli.io.hdf5 import editing_hdf5
+from umapcli.io.single_cell import AnnDataSource, is_group, read_element, sparse_layout
 from umapcli.io.source import Purpose, Source
 from umapcli.numerics import adjacency
 from umapcli.numerics.linalg import Csr
@@ -39,7 +39,7 @@ def write(path: Path, results: Results, source: Source | None, places: NDArray |
     else:
         _create(path, results.coordinates, source, places)
         order = None
-    with open_hdf5(path, "r+") as file, warnings.catch_warnings(action="ignore"):
+    with editing_hdf5(path, "r+") as file:
         elements = _elements(results, file, order)
         if replaced := [name for name in elements if name in file and name != "obs"]:
             report.note(f"Replaced in the output: {listed(replaced, 12)}. Pass --key NAME to keep both.")
@@ -95,7 +95,7 @@ def _copy(source: AnnDataSource, path: Path, rows: NDArray | None) -> None:
     if rows is None and source.format == "h5ad" and not source.is_legacy:
         shutil.copyfile(source.path, path)
         return
-    with open_hdf5(path, "w") as file, warnings.catch_warnings(action="ignore"):
+    with editing_hdf5(path, "w") as file:
         _copy_group(source, source.root, file, rows)
 
 
@@ -178,7 +178,7 @@ def _create(path: Path, coordinates: Coordinates, source: Source | None, places:
             matrix = matrix.astype(np.float32)
     index = pd.Index([str(name) for name in arrow.ids_of(rows).to_pylist()], dtype=object)
     obs = pd.DataFrame({name: _for_obs(column) for name, column in rows.kept.items()}, index)
-    with warnings.catch_warnings(action="ignore"), open_hdf5(path, "w") as file:
+    with editing_hdf5(path, "w") as file:
         var = None if names is None else pd.DataFrame(index=pd.Index(names, dtype=object))
         anndata.io.write_elem(file, "/", anndata.AnnData(matrix, obs, var))
 

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from umapcli import runtime
 from umapcli.io import arrow, sparse
+from umapcli.io.hdf5 import open_hdf5
 from umapcli.io.source import Candidate, Choice, Loaded, Purpose, Source
 from umapcli.numerics import parallel, storage
 from umapcli.options.groups import SelectOptions
@@ -21,12 +22,6 @@ PCA_KEYS = ("obsm/X_pca", "obsm/pca")
 CORRECTED = ("harmony", "scvi", "scanvi", "scanorama", "mnn", "totalvi", "integrated")
 GENE_SYMBOLS = ("feature_name", "gene_symbols", "gene_name")
 BLOCK_VALUES = 1 << 22
-
-
-def open_hdf5(file: Any, mode: str = "r") -> Any:
-    import h5py
-
-    return h5py.File(file, mode, locking=False)  # locks fail on many cluster file systems
 
 
 def read_element(element: Any) -> Any:

@@ -1,5 +1,6 @@
 """A metric fitted to a data set: it turns rows into `Points`, and the families' scores into distances."""
 
+import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
@@ -27,6 +28,15 @@ class MetricChoice(NamedTuple):
     arguments: dict[str, Any]
     function: Callable[..., float] | None = None
     source_sha256: str | None = None
+
+    @property
+    def argument_summary(self) -> list[str] | None:
+        """As NAME=VALUE, with a digest in place of an array."""
+        shown = {
+            name: f"sha256:{hashlib.sha256(value.tobytes()).hexdigest()}" if np.ndim(value) else value
+            for name, value in self.arguments.items()
+        }
+        return [f"{name}={value}" for name, value in shown.items()] or None
 
     @property
     def plain_arguments(self) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from umapcli.errors import UsageError
 
 
 def option(panel: str, text: str, metavar: str | None = None, *names: str) -> Any:
-    return typer.Option(*names, help=text, metavar=metavar, rich_help_panel=panel)
+    return typer.Option(*names, help=text, metavar=metavar, rich_help_panel=panel, readable=False)
 
 
 def flag(panel: str, text: str, *names: str) -> Any:

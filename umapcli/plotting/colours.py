@@ -35,6 +35,7 @@ class Classes(NamedTuple):
     names: list[str]
     colours: list[str]
     homes: NDArray  # (classes that have a colour, 2): a place inside each
+    radii: NDArray  # within which a third of each lies from there
 
     @property
     def is_numbered(self) -> bool:
@@ -50,11 +51,14 @@ def classes_of(categories: Categories, points: NDArray) -> Classes:
     groups = np.split(
         np.argsort(codes.astype(np.uint8), kind="stable"), np.cumsum(np.bincount(codes, minlength=len(shown)))
     )
-    homes = np.array([_home(points[group[evenly_spaced(len(group), HOME_SAMPLE)]]) for group in groups[: len(shown)]])
+    cores = np.array(
+        [_core(points[group[evenly_spaced(len(group), HOME_SAMPLE)]]) for group in groups[: len(shown)]]
+    ).reshape(-1, 3)
+    homes = cores[:, :2]
     colours, n_rare = _distinct_from_neighbours(homes), np.count_nonzero(sizes) - len(shown)
     if (codes == len(shown)).any():
         names, colours = [*names, f"({n_rare:,} rarer values)" if n_rare else "(missing)"], [*colours, MISSING]
-    return Classes(codes, names, colours, homes)
+    return Classes(codes, names, colours, homes, cores[:, 2])
 
 
 def drawing_order(count: int, classes: Classes | None, is_missing: NDArray | None = None) -> NDArray[np.int64]:
@@ -80,10 +84,10 @@ def value_range(values: NDArray[np.float64]) -> tuple[float, float]:
     return float(low), float(high if high > low else low + 1)
 
 
-def _home(points: NDArray) -> NDArray:
-    """The member that is closest to a third of the others: inside the class's main part, even if it has several."""
-    gaps = np.sort(np.square(points[:, None] - points).sum(axis=2), axis=1)
-    return points[gaps[:, len(points) // 3].argmin()]
+def _core(points: NDArray) -> list[float]:
+    """The member closest to a third of the others, which is inside the class's main part; and how close that is."""
+    radii = np.sqrt(np.sort(np.square(points[:, None] - points).sum(axis=2), axis=1)[:, len(points) // 3])
+    return [*points[radii.argmin()], radii.min()]
 
 
 def _distinct_from_neighbours(homes: NDArray) -> list[str]:

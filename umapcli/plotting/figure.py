@@ -115,7 +115,7 @@ def _draw_points(axes: Any, points: NDArray, ink: Ink, inches: float, as_vectors
     low, high = (np.array([pick(points[:, 0]), pick(points[:, 1])], np.float64) for pick in (np.min, np.max))
     side = ((high - low).max() or 1) * (1 + 2 * PADDING)
     corner, points = (low + high - side) / 2, points.take(ink.order, axis=0)
-    diameter = float(np.clip(inches * 0.35 / math.sqrt(len(points)), 0.004, inches / 90))  # inches
+    diameter = float(np.clip(inches * 0.35 / math.sqrt(len(points)), 0.004, inches / 130))  # inches
     if as_vectors:
         axes.scatter(*points.T, s=(72 * diameter) ** 2, c=ink.rgba / 255, linewidths=0)
     else:
@@ -149,19 +149,22 @@ def _paint(places: NDArray, rgba: NDArray[np.uint8], pixels: int, diameter: floa
 
 
 def _number_classes(axes: Any, classes: colours.Classes) -> None:
-    """Each number sits on its class, or if that place is taken, at the end of a short line."""
-    spacing = NUMBER_SPACING * np.ptp(axes.get_xlim())
-    turns = np.arange(200)
-    spiral = spacing * 0.5 * np.sqrt(turns)[:, None] * np.column_stack([np.cos(turns * 2.4), np.sin(turns * 2.4)])
+    """Each number sits on its class; or at the end of a short line, if that place is taken or the class too small."""
+    spacing, turns = NUMBER_SPACING * np.ptp(axes.get_xlim()), np.arange(200)
+    spiral = spacing * 0.4 * np.sqrt(turns)[:, None] * np.column_stack([np.cos(turns * 2.4), np.sin(turns * 2.4)])
     taken, halo = np.full((1, 2), np.inf), [patheffects.withStroke(linewidth=1.6, foreground="white")]
-    for number, home in enumerate(classes.homes, 1):
-        place = home + spiral[(np.linalg.norm(home + spiral[:, None] - taken, axis=2).min(axis=1) >= spacing).argmax()]
+    small = np.vstack([taken, classes.homes[classes.radii < spacing / 2]])
+
+    def clearance(places: NDArray, others: NDArray) -> NDArray:
+        return np.linalg.norm(places[:, None] - others, axis=2).min(axis=1)
+
+    for at, home in enumerate(classes.homes):
+        places = home + spiral
+        place = places[((clearance(places, taken) >= spacing) & (clearance(places, small) >= 0.75 * spacing)).argmax()]
         taken = np.vstack([taken, place])
         if np.linalg.norm(place - home) > spacing / 2:
-            axes.plot(*np.transpose([home, place]), color="0.3", linewidth=0.4)
-        axes.text(
-            *place, _tag(classes, number - 1), ha="center", va="center", fontsize=7, weight="bold", path_effects=halo
-        )
+            axes.plot(*np.transpose([home, place]), color="0.3", linewidth=0.3)
+        axes.text(*place, _tag(classes, at), ha="center", va="center", fontsize=6.5, weight="bold", path_effects=halo)
 
 
 def _tag(classes: colours.Classes, at: int) -> str:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from umapcli.numerics import preprocessing
 from umapcli.quality.scores import View
 
 CLUSTERED_ROWS = 8000
@@ -14,11 +15,18 @@ CHECKED_ROWS = 2000  # in all, shared among the islands
 # An island is supported if it holds this share of its rows' true neighbours, and the data thins out towards the next.
 MIN_CONTAINMENT = 0.6
 # The valley holds at most this share of the lower peak, and the difference is this many standard deviations.
-MAX_VALLEY, MIN_SIGNIFICANCE = 0.5, 3
+MAX_VALLEY, MIN_SIGNIFICANCE = 0.5, 3.8
+# A much smaller island is too few rows to show a valley, so it is passed over as the nearest.
+MIN_PEER_SHARE = 0.25
+# The tube around the line between two islands is wide enough for this share of their rows.
+TUBE_SHARE = 0.9
+# In many dimensions that tube holds everything, so a row must also not be much further from the line than from its
+# own island's centre: by this share of the line's squared length.
+MAX_DETOUR = 0.3
 # In units of the distance between the two centres.
 WINDOW = 0.3
-VALLEY_PLACES = np.linspace(0.25, 0.75, 11)
-PEAK_PLACES = np.linspace(-0.15, 0.15, 3)
+WINDOW_PLACES = np.linspace(-0.2, 1.2, 29)
+MAX_DIMENSIONS = 50
 
 
 class Islands(NamedTuple):
@@ -65,15 +73,19 @@ def check(
         islands.of(positions[data.geometry.nearest(islands.rows[checked], data.sample.k)[0]])
         == islands.labels[checked, None]
     )
-    vectors = data.geometry.vectors(islands.rows).astype(np.float64)
+    vectors = data.geometry.vectors(islands.rows)
+    if vectors.shape[1] > MAX_DIMENSIONS:
+        vectors = preprocessing.fit(vectors, preprocessing.Preparation(), MAX_DIMENSIONS, 0)[1]
+    vectors = vectors.astype(np.float64)
     centres = np.array([vectors[islands.labels == at].mean(axis=0) for at in range(islands.n_islands)])
-    reports = []
-    for at, size in enumerate(np.bincount(islands.labels)):
-        other = int(
-            np.where(np.arange(islands.n_islands) == at, np.inf, np.square(centres - centres[at]).sum(axis=1)).argmin()
-        )
+    from_own_centre = np.square(vectors - centres[islands.labels]).sum(axis=1)
+    reports, sizes = [], np.bincount(islands.labels)
+    for at, size in enumerate(sizes):
+        others = np.flatnonzero(np.arange(len(sizes)) != at)
+        others = others[sizes[others] >= min(MIN_PEER_SHARE * size, sizes[others].max())]
+        other = int(others[np.square(centres[others] - centres[at]).sum(axis=1).argmin()])
         containment = float(inside[islands.labels[checked] == at].mean())
-        is_bimodal = _is_bimodal(_along_line(vectors, islands.labels, centres, at, other))
+        is_bimodal = _is_bimodal(_along_line(vectors, islands.labels, centres, from_own_centre, at, other))
         reports.append(
             {
                 "island": at + 1,
@@ -91,29 +103,43 @@ def check(
     return reports
 
 
-def _along_line(vectors: NDArray, labels: NDArray, centres: NDArray, ours: int, theirs: int) -> NDArray:
-    """Where rows lie on the line from our centre (0) to theirs (1).
+def _along_line(
+    vectors: NDArray, labels: NDArray, centres: NDArray, from_own_centre: NDArray, ours: int, theirs: int
+) -> NDArray:
+    """Where the rows in a tube around the line from our centre (0) to theirs (1) lie along it.
 
-    A row is left out of its own centre, or in many dimensions any two groups would look apart. Other islands' rows
-    count if they lie as close to the line as a typical member, or two cells of a continuum would look apart too.
+    Other islands' rows count too, or two cells of a continuum would look apart. Each half of the rows is measured
+    along the direction that best separates the other half (Fisher's), or in many dimensions any two groups would.
     """
-    direction, offsets = centres[theirs] - centres[ours], vectors - centres[ours]
-    length = max(direction @ direction, 1e-300)
-    along, squares = offsets @ direction, np.einsum("ij,ij->i", offsets, offsets)
-    is_ours, is_theirs = labels == ours, labels == theirs
-    away = squares - along * along / length
-    is_near = is_ours | is_theirs | (away <= np.median(away[is_ours | is_theirs]))
-    to_theirs = squares - 2 * along + length
-    squares = squares * np.where(is_ours, (is_ours.sum() / max(is_ours.sum() - 1, 1)) ** 2, 1)
-    to_theirs = to_theirs * np.where(is_theirs, (is_theirs.sum() / max(is_theirs.sum() - 1, 1)) ** 2, 1)
-    return (0.5 + (squares - to_theirs) / (2 * length))[is_near]
+    line, offsets, is_member = centres[theirs] - centres[ours], vectors - centres[ours], np.isin(labels, (ours, theirs))
+    length = max(line @ line, 1e-300)
+    away = np.square(offsets).sum(axis=1) - np.square(offsets @ line) / length
+    is_near = (away <= np.quantile(away[is_member], TUBE_SHARE)) & (away - from_own_centre <= MAX_DETOUR * length)
+    is_odd = (
+        np.where(
+            labels == ours,
+            np.cumsum(labels == ours),
+            np.where(labels == theirs, np.cumsum(labels == theirs), np.arange(len(labels))),
+        )
+        % 2
+        == 1
+    )
+    places = []
+    for half in (is_odd, ~is_odd):
+        groups = [vectors[~half & (labels == island)] for island in (ours, theirs)]
+        within = sum(np.atleast_2d(np.cov(group, rowvar=False)) for group in groups)
+        shrinkage = max(len(line) / min(map(len, groups)), 0.01) * np.trace(within) / len(line) + 1e-12 * length
+        along = vectors @ np.linalg.solve(
+            within + shrinkage * np.eye(len(line)), groups[1].mean(axis=0) - groups[0].mean(axis=0)
+        )
+        start, end = (along[half & (labels == island)].mean() for island in (ours, theirs))
+        places.append((along[half & is_near] - start) / (end - start or 1))
+    return np.concatenate(places)
 
 
 def _is_bimodal(places: NDArray) -> bool:
-    """Whether some window between the two groups holds far fewer rows than the fuller window of each."""
-
-    def counts(centres: NDArray) -> NDArray:
-        return (np.abs(places - centres[:, None]) < WINDOW / 2).sum(axis=1)
-
-    peak, valley = min(counts(PEAK_PLACES).max(), counts(1 + PEAK_PLACES).max()), counts(VALLEY_PLACES).min()
-    return bool(valley <= MAX_VALLEY * peak and peak - valley >= MIN_SIGNIFICANCE * np.sqrt(peak + valley) > 0)
+    """Whether some window between the two centres holds far fewer rows than the fullest window on each side."""
+    counts = (np.abs(places - WINDOW_PLACES[:, None]) < WINDOW / 2).sum(axis=1)
+    peaks = np.minimum(np.maximum.accumulate(counts), np.maximum.accumulate(counts[::-1])[::-1])
+    is_valley = (counts <= MAX_VALLEY * peaks) & (peaks - counts > MIN_SIGNIFICANCE * np.sqrt(peaks + counts))
+    return bool(is_valley[np.abs(WINDOW_PLACES - 0.5) < 0.31].any())

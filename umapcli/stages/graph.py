@@ -29,9 +29,8 @@ class GraphBuilder:
     ) -> None:
         self.features, self.options, self.metric, self.origin = features, options, metric, origin
         self.report = report.branch()
-        self.report.parameters |= (
-            origin.parameters | flatten(options.graph) | {"metric": metric.name, "target_type": None}
-        )
+        named = {"metric": metric.name, "metric_arg": metric.argument_summary, "target_type": None}
+        self.report.parameters |= origin.parameters | flatten(options.graph) | named
         if metric.source_sha256:
             self.report.parameters["metric_source_sha256"] = metric.source_sha256
         self.target = None
