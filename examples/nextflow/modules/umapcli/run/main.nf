@@ -1,0 +1,40 @@
+// Embed one data set.
+process UMAPCLI_RUN {
+    tag "${meta.id}"
+    label 'process_medium'
+    container 'umapcli:0.1.0'
+
+    input:
+    tuple val(meta), path(data)
+
+    output:
+    tuple val(meta), path("${prefix}.umap.parquet"), emit: coordinates
+    tuple val(meta), path("${prefix}.umap.graph.npz"), emit: graph
+    tuple val(meta), path("${prefix}.umap.parquet.json"), emit: record
+    path "versions.yml", emit: versions
+
+    when:
+    task.ext.when == null || task.ext.when
+
+    script:
+    def args = task.ext.args ?: ''
+    prefix = task.ext.prefix ?: "${meta.id}"
+    """
+    umapcli run \\
+        ${data} \\
+        ${args} \\
+        --threads ${task.cpus} \\
+        -o ${prefix}.umap.parquet
+
+    cat <<-END_VERSIONS > versions.yml
+    "${task.process}":
+        umapcli: \$(umapcli --version | cut -d ' ' -f 2)
+    END_VERSIONS
+    """
+
+    stub:
+    prefix = task.ext.prefix ?: "${meta.id}"
+    """
+    touch ${prefix}.umap.parquet ${prefix}.umap.graph.npz ${prefix}.umap.parquet.json versions.yml
+    """
+}

@@ -1,0 +1,41 @@
+// Search one part of the rows.
+process UMAPCLI_SHARD {
+    tag "${meta.id}"
+    label 'process_medium'
+    container 'umapcli:0.1.0'
+
+    input:
+    tuple val(meta), path(data), path(plan), val(number), val(count)
+
+    output:
+    tuple val(meta), path("${prefix}.part${number}.npz"), emit: part
+    tuple val(meta), path("${prefix}.part${number}.npz.json"), emit: record
+    path "versions.yml", emit: versions
+
+    when:
+    task.ext.when == null || task.ext.when
+
+    script:
+    def args = task.ext.args ?: ''
+    prefix = task.ext.prefix ?: "${meta.id}"
+    """
+    umapcli graph \\
+        ${data} \\
+        --plan ${plan} \\
+        --shard ${number}/${count} \\
+        ${args} \\
+        --threads ${task.cpus} \\
+        -o ${prefix}.part${number}.npz
+
+    cat <<-END_VERSIONS > versions.yml
+    "${task.process}":
+        umapcli: \$(umapcli --version | cut -d ' ' -f 2)
+    END_VERSIONS
+    """
+
+    stub:
+    prefix = task.ext.prefix ?: "${meta.id}"
+    """
+    touch ${prefix}.part${number}.npz ${prefix}.part${number}.npz.json versions.yml
+    """
+}
