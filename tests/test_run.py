@@ -107,7 +107,7 @@ def test_records_follow_the_schema_and_tell_the_whole_story(cli, data):
         jsonschema.validate(cli.record(name), SCHEMA)
     record = cli.record("x.parquet")
     assert [parent["command"] for parent in record["parents"]] == ["graph", "init"] and record["seed"] == 5
-    expected = {"n_neighbors": 9, "metric": "euclidean", "n_components": 3, "init": "spectral", "n_epochs": 300}
+    expected = {"n_neighbors": 9, "metric": "euclidean", "n_components": 3, "init": "spectral", "n_epochs": 400}
     assert expected.items() <= record["parameters"].items()
     assert record["outputs"][0]["sha256"] == hashlib.sha256(output.read_bytes()).hexdigest()
     assert record["parents"][0]["inputs"][0]["shape"] == [400, 10]

@@ -63,7 +63,7 @@ def _page(usage: str, command: Any, arguments: str, examples: str, related: list
     lines.append(".SH OPTIONS")
     panels: dict[str | None, dict[str, str]] = {}
     for option in (parameter for parameter in command.params if parameter.param_type_name == "option"):
-        value = "" if option.is_flag else f" {option.metavar or '|'.join(getattr(option.type, 'choices', ['VALUE']))}"
+        value = "" if option.is_flag else f" {option.metavar}"
         default = "" if option.is_flag or option.default is None else f" Default: {option.default}"
         panels.setdefault(option.rich_help_panel, {})[", ".join(option.opts + option.secondary_opts) + value] = (
             option.help + default

@@ -18,6 +18,7 @@ from umapcli.options.groups import SelectOptions
 
 BLOCK_BYTES, MIN_BLOCK_LINES = 1 << 22, 1024
 NUMBER = r"^\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*$"
+TOTAL = re.compile(r"\s*((grand )?totals?|sum):?\s*", re.I)
 MISSING = pyarrow.csv.ConvertOptions().null_values
 
 
@@ -28,6 +29,13 @@ def read_table(path: Path, select: SelectOptions) -> tuple[Any, tuple[str, ...]]
         raise InputError(f"{path}: the file holds no table. Check the step that wrote it.")
     separator = delimited.separator(path, [line for _, line in head])
     first = delimited.cells(head[0][1], separator)
+    filled = [sum(map(bool, delimited.cells(line, separator))) for _, line in head]
+    if 2 * filled[0] < max(filled):
+        table_line = next(number for (number, _), count in zip(head, filled, strict=True) if 2 * count >= max(filled))
+        raise InputError(
+            f"{path}: line {head[0][0]} ({_shown(head[0][1])}) looks like a title above the table. "
+            f"Pass --skip-lines {table_line - 1}."
+        )
     has_header = select.header == "yes" if select.header else _is_header(path, first, head[0][0])
     names = [name.strip() for name in first] if has_header else [f"f{at}" for at in range(len(first))]
     names = [name or ("" if at == 0 else f"Unnamed: {at}") for at, name in enumerate(names)]
@@ -53,6 +61,10 @@ def read_table(path: Path, select: SelectOptions) -> tuple[Any, tuple[str, ...]]
     except pa.ArrowInvalid as error:
         raise _explain(path, select, separator, error) from error
     table = _without_blank_rows(table)
+    if table.num_rows and TOTAL.fullmatch(last := table[0][-1].as_py()):
+        raise InputError(
+            f"{path}: the last line starts with {last!r}, so it looks like a total, not a row. Remove or rename it."
+        )
     for at, (name, column) in enumerate(zip(names, table.columns, strict=True)):
         if name in as_text or pa.types.is_string(column.type) or pa.types.is_binary(column.type):
             table = table.set_column(at, name, _settled(column, name, path, select))
@@ -136,15 +148,10 @@ def _explain(path: Path, select: SelectOptions, separator: str, error: Exception
         (number, line, len(delimited.cells(line, separator)))
         for number, line in delimited.lines(path, select.skip_lines)
     )
-    first_number, first, expected = next(rows)
+    first_number, _, expected = next(rows)
     for position, (number, line, count) in enumerate(rows):
         if count == expected:
             continue
-        if count > expected and position < HEAD_LINES and (2 * expected <= count or expected == 1):
-            return InputError(
-                f"{path}: line {first_number} ({_shown(first)}) looks like a title above the table. "
-                f"Pass --skip-lines {number - 1}."
-            )
         is_row_names = position == 0 and count == expected + 1
         remedy = (
             "If rows start with a name, add one for that column to the header."

@@ -18,8 +18,9 @@ from umapcli.numerics.rowwise import row_sums
 
 LANDMARKS = 8  # other vertices that each one is compared with in a step
 N_PAIRS = 1024
-# The force leaves the layout's size alone at the correlation that it has. Below this one it also draws it together.
-MIN_CORRELATION = 0.65
+# The gradient of the correlation leaves the layout's size alone. Scaling its layout term by the first figure widens the
+# gaps between groups a little; keeping that term above the second holds together a layout that cannot match well.
+SETTLING, MIN_CORRELATION = 0.85, 0.5
 # In units of `spread`: keeps the force mild on a collapsed layout, and finite on coincident points.
 MIN_DEVIATION, CORE = 0.5, 1e-4
 
@@ -40,7 +41,7 @@ class Guide:
         mean, deviation, offsets = self._spacing(old)
         deviation = max(deviation, MIN_DEVIATION)
         correlation = (offsets * self.offsets).sum() / (N_PAIRS * deviation * self.deviation)
-        by_sketch, by_layout = 1 / self.deviation, max(correlation, MIN_CORRELATION) / deviation
+        by_sketch, by_layout = 1 / self.deviation, max(SETTLING * correlation, MIN_CORRELATION) / deviation
         weights = (
             strength / LANDMARKS * term for term in (by_sketch, by_layout, by_layout * mean - by_sketch * self.mean)
         )

@@ -8,13 +8,30 @@ from numpy.typing import NDArray
 from umapcli.numerics import parallel
 
 # The components' discs together cover about this share of the disc that their centres span.
-COVERAGE = 0.3
+COVERAGE = 0.15
+MAX_SCALED, SCALING_ROUNDS = 128, 30
 # Each placing looks at all earlier ones. Components beyond this many are tiny, and the layout moves them aside.
 MAX_PLACED = 2048
 CENTRAL_SHARE = 0.99
 # Past the central rows by this share of their extent, positions are compressed into as much again.
 FREE_MARGIN = 0.15
 ASIDE_MARGIN = 0.15
+
+
+def flatten_centroids(
+    centroids: NDArray[np.float64], sizes: NDArray[np.int64], n_dimensions: int
+) -> NDArray[np.float64]:
+    """The leading coordinates, with the largest components' moved to match their distances (stress majorisation)."""
+    flat = np.pad(centroids[:, :n_dimensions], [(0, 0), (0, max(0, n_dimensions - centroids.shape[1]))])
+    largest = np.argsort(-sizes, kind="stable")[:MAX_SCALED]
+    points, shares = flat[largest], sizes[largest, None] / sizes[largest].sum()
+    wanted = np.sqrt(np.square(centroids[largest, None] - centroids[largest]).sum(axis=2, keepdims=True))
+    for _ in range(SCALING_ROUNDS if n_dimensions < centroids.shape[1] else 0):
+        gaps = points[:, None] - points
+        lengths = np.sqrt(np.square(gaps).sum(axis=2, keepdims=True))
+        points = ((points + gaps * wanted / np.maximum(lengths, 1e-30)) * shares).sum(axis=1)
+    flat[largest] = points
+    return flat
 
 
 def arrange(wanted: NDArray[np.float64], sizes: NDArray[np.int64]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:

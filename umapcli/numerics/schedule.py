@@ -13,8 +13,9 @@ from umapcli.numerics.forces import PULLS
 
 # In the reference optimiser an edge moves a vertex twice for every five negative samples.
 EDGE_WEIGHT, DEFAULT_NEGATIVE_RATE = 2, 5
-# The guide acts on whole groups, which resist it less the more rows they have, so it weakens beyond this many.
-GUIDE_ROWS = 2000
+# The guide acts on whole groups, and the more rows one has the more easily it tears. So the guide weakens with the
+# square root of the largest component's size beyond this, down to this share.
+GUIDE_ROWS, MIN_GUIDE_SHARE = 1000, 0.12
 # A step follows fewer edges than an epoch of the reference optimiser does; this many make up the difference.
 STEPS_PER_EPOCH = 3
 # A shorter run has no time to recover from the full heat, so its first rate and its momentum are lowered.
@@ -23,14 +24,14 @@ FULL_HEAT_EPOCHS = 200
 
 class Schedule(NamedTuple):
     progress: Any = (0, 0.3, 0.55, 0.75, 1)
-    rate: Any = (3, 0.35, 0.35, 0.065, 0)
-    repulsion: Any = (0.3, 0.75, 0.75, 2.4, 1.6)
-    negatives: Any = (12, 12, 16, 32, 32)
-    momentum: Any = (0.86, 0.95, 0.83, 0.4, 0.4)
-    core: Any = (0.025, 0.025, 0.025, 0.009, 0.009)
-    guide: Any = (0.06, 0.06, 0.06, 0, 0)
+    rate: Any = (1.25, 0.55, 0.5, 0.05, 0)
+    repulsion: Any = (0.35, 0.7, 1.15, 1.55, 1.55)
+    negatives: Any = (12, 12, 16, 40, 40)
+    momentum: Any = (0.78, 0.935, 0.79, 0.3, 0.3)
+    core: Any = (0.02, 0.02, 0.02, 0.004, 0.004)
+    guide: Any = (0.045, 0.045, 0.04, 0, 0)
 
-    def scaled(self, learning_rate: float, repulsion_strength: float, negative_rate: int, n_rows: int) -> "Schedule":
+    def scaled(self, learning_rate: float, repulsion_strength: float, negative_rate: int, largest: int) -> "Schedule":
         share = negative_rate / DEFAULT_NEGATIVE_RATE
 
         def times(values: Any, factor: float) -> list[float]:
@@ -40,7 +41,7 @@ class Schedule(NamedTuple):
             rate=times(self.rate, learning_rate),
             repulsion=times(self.repulsion, repulsion_strength * share),
             negatives=times(self.negatives, share),
-            guide=times(self.guide, min(1, np.sqrt(GUIDE_ROWS / max(n_rows, 1)))),
+            guide=times(self.guide, np.clip(np.sqrt(GUIDE_ROWS / largest), MIN_GUIDE_SHARE, 1)),
         )
 
     def shortened(self, n_epochs: int) -> "Schedule":

@@ -7,7 +7,7 @@ import typer
 from umapcli.errors import UsageError
 
 
-def option(panel: str, text: str, metavar: str | None = None, *names: str) -> Any:
+def option(panel: str, text: str, metavar: str, *names: str) -> Any:
     return typer.Option(*names, help=text, metavar=metavar, rich_help_panel=panel, readable=False)
 
 

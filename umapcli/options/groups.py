@@ -43,7 +43,7 @@ class SelectOptions:
         str | None, option("Selecting", "Cell Ranger feature types to take instead of genes, or 'all'.", "TYPE,...")
     ] = None
     header: Annotated[
-        Literal["yes", "no"] | None, option("Selecting", "Whether a CSV or TSV starts with column names.")
+        Literal["yes", "no"] | None, option("Selecting", "Whether a CSV or TSV starts with column names.", "yes|no")
     ] = None
     skip_lines: Annotated[int, option("Selecting", "Lines above the table in a CSV or TSV.", "N")] = 0
     decimal: Annotated[Literal[".", ","], option("Selecting", "The decimal mark in a CSV or TSV.", "MARK")] = "."

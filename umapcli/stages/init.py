@@ -65,12 +65,10 @@ def spectral_start(graph: Graph, n_components: int, seed: int, report: Report) -
 
 
 def _centroids(graph: Graph, n_components: int) -> NDArray[np.float64]:
-    adjacency = graph.adjacency
-    centroids = np.zeros((len(adjacency.component_starts) - 1, n_components))
-    if graph.outline.sketch is not None and len(centroids) > 1:
-        means = group_means(graph.outline.sketch, Groups(adjacency.component_starts, adjacency.rows))
-        centroids[:, : means.shape[1]] = means[:, :n_components]
-    return centroids
+    components = Groups(graph.adjacency.component_starts, graph.adjacency.rows)
+    if graph.outline.sketch is None or len(components.sizes) == 1:
+        return np.zeros((len(components.sizes), n_components))
+    return placement.flatten_centroids(group_means(graph.outline.sketch, components), components.sizes, n_components)
 
 
 def _eigenmap(graph: Graph, span: slice, n_components: int, rng: np.random.Generator) -> tuple[NDArray, bool]:

@@ -21,11 +21,12 @@ from umapcli.report import Report
 from umapcli.settings import flatten
 from umapcli.stages import stage_rng
 
-SMALL_ROWS, SMALL_EPOCHS, LARGE_EPOCHS = 10_000, 300, 200
+# Up to so many rows, so many epochs.
+EPOCHS_BY_SIZE = {10_000: 400, 200_000: 300, math.inf: 200}
 # densMAP has more to do, and needs the layout still warm when its term sets in.
 DENSMAP_EPOCH_FACTOR, DENSMAP_FROM_PROGRESS = 1.4, 0.45
 # Whatever its scale, a start is brought to this median radius, and its far rows to within this many such radii.
-START_RADIUS, MAX_START_RADII = 1.6, 3
+START_RADIUS, MAX_START_RADII = 2.6, 3
 # Separates rows that start at one point.
 JITTER = 1e-3
 SCALE_SAMPLE = 8192
@@ -33,7 +34,7 @@ LOSS_POINTS, LOSS_SAMPLES = 20, 8192
 
 
 def default_epochs(n_rows: int, options: LayoutOptions) -> int:
-    epochs = SMALL_EPOCHS if n_rows <= SMALL_ROWS else LARGE_EPOCHS
+    epochs = next(epochs for size, epochs in EPOCHS_BY_SIZE.items() if n_rows <= size)
     return round(epochs * DENSMAP_EPOCH_FACTOR) if options.densmap else epochs
 
 
@@ -43,11 +44,12 @@ def lay_out(graph: Graph, start: NDArray[np.float32], options: LayoutOptions, se
         adjacency.n_joined,
         default_epochs(graph.rows.count, options) if options.n_epochs is None else options.n_epochs,
     )
+    largest = int(np.diff(adjacency.component_starts).max())
     unit_curve = curve.unit_curve(options.min_dist, options.spread)
     schedule = (
         Schedule()
         .shortened(n_epochs)
-        .scaled(options.learning_rate, options.repulsion_strength, options.negative_sample_rate, n)
+        .scaled(options.learning_rate, options.repulsion_strength, options.negative_sample_rate, largest)
     )
     report.parameters |= flatten(options) | curve.in_layout_units(unit_curve, options.spread)._asdict()
     report.parameters |= {"n_epochs": n_epochs} | {

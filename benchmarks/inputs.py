@@ -1,0 +1,149 @@
+"""The benchmark's inputs. Each is written on first use, as NAME.npy with its labels and in its own format."""
+
+import subprocess
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+import make_bench_data
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import scipy.sparse
+
+HERE = Path(__file__).parent
+DATA = HERE / "data"
+REAL = HERE.parents[1] / "shared" / "data"  # real files that are not ours to ship; inputs from it are optional
+
+
+class Input(NamedTuple):
+    name: str
+    suffix: str = "npy"
+    metric: str = "euclidean"
+
+    @property
+    def matrix(self):
+        return DATA / f"{self.name}.npy"
+
+    @property
+    def path(self):
+        return DATA / f"{self.name}.{self.suffix}"
+
+    @property
+    def labels(self):
+        return DATA / f"{self.name}.labels.npy"
+
+    def make(self):
+        DATA.mkdir(exist_ok=True)
+        if not self.matrix.exists() and self.name not in MAKERS:
+            subprocess.run([sys.executable, make_bench_data.__file__, DATA], check=True)
+        elif not self.matrix.exists():
+            matrix, labels = MAKERS[self.name]()
+            np.save(self.matrix, np.ascontiguousarray(matrix, np.float32))
+            if labels is not None:
+                np.save(self.labels, np.unique(labels, return_inverse=True)[1])
+        if not self.path.exists():
+            convert(np.load(self.matrix), self.path)
+        return self
+
+
+def convert(matrix, path):
+    if path.suffix == ".h5ad":
+        import anndata
+
+        anndata.AnnData(shape=(len(matrix), 0), obsm={"X_pca": matrix}).write_h5ad(path)
+    elif path.suffix == ".npz":
+        scipy.sparse.save_npz(path, scipy.sparse.csr_array(matrix))
+    elif path.suffix == ".csv":
+        import pyarrow.csv
+
+        pyarrow.csv.write_csv(pa.table({f"x{at}": column for at, column in enumerate(matrix.T)}), path)
+    elif path.suffix == ".feather":
+        import pyarrow.feather
+
+        pyarrow.feather.write_feather(vector_table(matrix), path)
+    else:
+        pq.write_table(vector_table(matrix), path, row_group_size=20_000, use_dictionary=False)
+
+
+def vector_table(matrix):
+    return pa.table({"vector": pa.FixedSizeListArray.from_arrays(matrix.ravel(), matrix.shape[1])})
+
+
+def words():
+    prefix = DATA / "spacy"
+    package = ["-c", "conda-forge", "--no-deps", "spacy-model-en_core_web_lg"]
+    subprocess.run(["micromamba", "create", "-y", "-q", "-p", prefix, *package], check=True)
+    return np.load(next(prefix.rglob("vocab/vectors"))), None
+
+
+def from_table(path, vectors, labels):
+    table = pq.read_table(path)
+    return np.array(table[vectors].to_pylist()), table[labels].to_numpy()
+
+
+def worm():
+    import scanpy
+
+    data = scanpy.read_h5ad(REAL / "scrna/worm_neuron_counts.h5ad")
+    scanpy_recipe(data)
+    return data.obsm["X_pca"], data.obs["label"].to_numpy()
+
+
+def scanpy_recipe(data):
+    import scanpy
+
+    scanpy.pp.normalize_total(data)
+    scanpy.pp.log1p(data)
+    scanpy.pp.highly_variable_genes(data, n_top_genes=2000)
+    scanpy.pp.pca(data, 50)
+
+
+def facs():
+    return np.arcsinh(pq.read_table(REAL / "cytometry/facs_diva.parquet").to_pandas().drop(columns="Time") / 150), None
+
+
+def roll():
+    from sklearn.datasets import make_swiss_roll
+
+    return make_swiss_roll(20_000, noise=0.1, random_state=0)[0], None
+
+
+def write_counts(path, n_cells=200_000, n_genes=20_000, n_types=20):
+    """Raw counts with about 5% filled."""
+    import anndata
+
+    rng, blocks = np.random.default_rng(0), []
+    rates = rng.lognormal(-3.8, 1.4, n_genes) * np.exp(
+        rng.normal(size=(n_types, n_genes)) * (rng.random((n_types, n_genes)) < 0.1)
+    )
+    for kind in np.arange(n_cells // 1000) % n_types:
+        shares = np.cumsum(rates[kind] / rates[kind].sum())
+        genes = np.minimum(np.searchsorted(shares, rng.random(1_150_000)), n_genes - 1).astype(np.int32)
+        cells = rng.integers(1000, size=len(genes), dtype=np.int32)
+        blocks.append(scipy.sparse.csr_matrix((np.ones(len(genes), np.float32), (cells, genes)), (1000, n_genes)))
+    anndata.AnnData(scipy.sparse.vstack(blocks)).write_h5ad(path)
+
+
+def write_wide(path, folder, n_rows=2_000_000, n_columns=768, n_shards=40):
+    """An atlas turned into 768 dimensions, as one NPY and as Parquet shards."""
+    rng, rows = np.random.default_rng(0), make_bench_data.atlas(n_rows, seed=1)[0]
+    mixing = rng.normal(size=(50, n_columns)).astype(np.float32)
+    out = np.lib.format.open_memmap(path, "w+", np.float32, (n_rows, n_columns))
+    folder.mkdir(exist_ok=True)
+    for shard, part in enumerate(np.split(np.arange(n_rows), n_shards)):
+        out[part] = block = rows[part] @ mixing + rng.random((len(part), n_columns), np.float32)
+        convert(block, folder / f"part-{shard}.parquet")
+
+
+MAKERS = {
+    "words": words,
+    "digits": lambda: from_table(HERE.parent / "examples/digits.parquet", "pixels", "digit"),
+    "banking": lambda: from_table(REAL / "text/banking77_minilm.parquet", "embedding", "category"),
+    "worm": worm,
+    "facs": facs,
+    "hiv": lambda: (scipy.sparse.load_npz(REAL / "chem/hiv_morgan1024.npz").toarray(), None),
+    "roll": roll,
+    "atlas60k": lambda: make_bench_data.atlas(60_000, seed=7, n_types=25),
+    "atlas10m": lambda: make_bench_data.atlas(10_000_000),
+}

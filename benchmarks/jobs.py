@@ -1,0 +1,173 @@
+"""Single measurements: cold start, threads, scale, readers, and the commands other than `run`."""
+
+import itertools
+import shutil
+import sys
+import tempfile
+
+import numpy as np
+from inputs import DATA, Input, convert, write_counts, write_wide
+from measure import HERE, RESULTS, UMAPCLI, header, median, ours, peer, record_of, row, speedup, timed
+
+OWN, THEIRS = RESULTS / "job.parquet", RESULTS / "job.npy"
+READ = (
+    "import sys, time; sys.path.insert(0, {here!r}); {setup}; t = time.perf_counter(); {read}; "
+    "open({out!r}, 'w').write(str(time.perf_counter() - t))"
+)
+IMPORTS = "import anndata, scipy.sparse, pyarrow.csv, pyarrow.feather, pyarrow.parquet, pyarrow.dataset"
+OUR_READ = "s = reading.open_source(Path(path), SelectOptions()); s.load(s.choose(Purpose()))"
+OUR_IMPORTS = (
+    "from pathlib import Path; from umapcli import runtime; runtime.configure(None, None, None); "
+    "from umapcli.io import reading, single_cell, text; from umapcli.io.source import Purpose; "
+    "from umapcli.options.groups import SelectOptions"
+)
+
+
+def versus(name, own, theirs):
+    row(
+        name,
+        f"{own.seconds:.2f} s, {own.megabytes:.0f} MB",
+        f"{theirs.seconds:.2f} s, {theirs.megabytes:.0f} MB",
+        f"{theirs.seconds / own.seconds:.1f}x",
+    )
+
+
+def cold():
+    source = Input("small").make().path
+    with tempfile.TemporaryDirectory() as folder:
+        empty = {"NUMBA_CACHE_DIR": folder, "TMPDIR": folder}
+        versus(
+            "first run on small, beside umap-learn fast's",
+            ours(source, OWN, env=empty),
+            peer("fast", source, THEIRS, empty, random_state=1),
+        )
+
+
+def threads():
+    source = Input("atlas1m").make().path
+    one, two = zip(*([ours(source, OWN, "--threads", count) for count in (1, 2)] for _ in range(2)), strict=True)
+    serial = 2 * median(two).seconds / median(one).seconds - 1
+    row(
+        f"atlas1m on two threads, beside one (serial share by Amdahl's law {serial:.0%})",
+        f"{median(two).seconds:.1f} s",
+        f"{median(one).seconds:.1f} s",
+        speedup(one, two),
+    )
+
+
+def scale():
+    versus(
+        "atlas1m, beside 10M x 50 of ours",
+        ours(Input("atlas1m").make().path, OWN),
+        ours(Input("atlas10m").make().path, OWN),
+    )
+    row("stages at 10M", record_of(OWN)["timings"], f"recall {record_of(OWN)['diagnostics']['knn_recall']}", "")
+
+
+def wide():
+    if not (DATA / "wide").exists():
+        write_wide(DATA / "wide.npy", DATA / "wide")
+    for source in ("wide.npy", "wide"):
+        run = ours(DATA / source, OWN, "--metric", "cosine", prefix=("prlimit", f"--data={4 * 10**9}"))
+        row(
+            f"2M x 768 from {source}, anonymous memory capped at 4 GB",
+            f"{run.seconds:.1f} s",
+            f"recall {record_of(OWN)['diagnostics']['knn_recall']}",
+            "",
+        )
+
+
+def counts():
+    if not (path := DATA / "counts.h5ad").exists():
+        write_counts(path)
+    own = ours(path, OWN)
+    versus("200k x 20k counts, beside scanpy", own, peer("scanpy", path, THEIRS))
+    versus("the same, beside scanpy's PCA and umap-learn fast", own, peer("scanpy+fast", path, THEIRS))
+
+
+def readers():
+    """From the file to a matrix in memory, imports aside."""
+    matrix = np.load(Input("atlas1m").make().matrix)
+    for suffix in ("parquet", "feather", "csv", "npz", "h5ad"):
+        if not (path := DATA / f"reader.{suffix}").exists():
+            convert(matrix[:300_000] if suffix in ("csv", "npz") else matrix, path)
+        seconds = []
+        for setup, read in ((OUR_IMPORTS, OUR_READ), ("import peer", "peer.load(path)")) * 3:
+            script = READ.format(
+                here=str(HERE), setup=f"{setup}; {IMPORTS}; path = {str(path)!r}", read=read, out=str(RESULTS / "read")
+            )
+            timed(sys.executable, "-c", script)
+            seconds.append(float((RESULTS / "read").read_text()))
+        own, theirs = np.median(np.reshape(seconds, (-1, 2)), axis=0)
+        row(f"reading {suffix}, beside its library", f"{own:.2f} s", f"{theirs:.2f} s", f"{theirs / own:.1f}x")
+
+
+def batch():
+    rows, files = np.load(Input("fashion50").make().matrix), [DATA / f"batch{at}.npy" for at in range(50)]
+    for at, path in enumerate(files):
+        np.save(path, rows[1300 * at :][:3000])
+    shutil.rmtree(RESULTS / "batch", ignore_errors=True)
+    own = timed(UMAPCLI, "batch", *files, "-o", RESULTS / "batch")
+    versus(
+        "batch of 50 x 3k, beside a loop over manifolds-rs",
+        own,
+        peer("manifolds", "", THEIRS, files=files, random_state=1),
+    )
+
+
+def sweep():
+    source = Input("fashion50").make()
+    shutil.rmtree(RESULTS / "sweep", ignore_errors=True)
+    own = ours(
+        source.path,
+        RESULTS / "sweep",
+        "-k",
+        "5,15,50",
+        "--min-dist",
+        "0.01,0.1,0.5",
+        "--seed",
+        "1,2,3",
+        "--keep",
+        source.labels,
+        command="sweep",
+    )
+    settings = itertools.product((5, 15, 50), (0.01, 0.1, 0.5), (1, 2, 3))
+    grid = [{"n_neighbors": k, "min_dist": min_dist, "random_state": seed} for k, min_dist, seed in settings]
+    versus(
+        "sweep of 27 on fashion50, beside a loop over umap-learn fast",
+        own,
+        peer("fast", source.path, THEIRS, grid=grid),
+    )
+
+
+def million():
+    """`plot`, `evaluate` and a shard, each beside what it is a part of."""
+    source = Input("atlas1m").make()
+    run = ours(source.path, OWN, "--keep", source.labels)
+    for suffix in ("png", "svg", "pdf"):
+        versus(
+            f"plot of atlas1m as {suffix}, beside its run",
+            ours(OWN, RESULTS / f"million.{suffix}", "--color", "labels", command="plot"),
+            run,
+        )
+    versus("evaluate of atlas1m, beside its run", timed(UMAPCLI, "evaluate", OWN, "--data", source.path), run)
+    words = (Input("words").make().path, "--metric", "cosine")
+    whole = ours(words[0], RESULTS / "whole.npz", *words[1:], command="graph")
+    versus(
+        "plan of words, beside its whole graph", ours(words[0], RESULTS / "plan.npz", *words[1:], command="plan"), whole
+    )
+    for name, plan in (("with", ("--plan", RESULTS / "plan.npz")), ("without", ())):
+        part = ours(words[0], RESULTS / "part.npz", *words[1:], "--shard", "2/8", *plan, command="graph")
+        versus(
+            f"shard 2/8 {name} that plan (search {record_of(RESULTS / 'part.npz')['timings']['neighbors']:.2f} s of "
+            f"{record_of(RESULTS / 'whole.npz')['timings']['neighbors']:.2f})",
+            part,
+            whole,
+        )
+
+
+def run(options):
+    header("Other jobs", "job", "this", "that", "ratio")
+    for job in (cold, threads, scale, wide, counts, readers, batch, sweep, million):
+        if options.wants(job.__name__):
+            job()

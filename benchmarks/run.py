@@ -1,0 +1,42 @@
+"""Time umapcli and its peers as whole processes, in turn. Run it with nothing else running:
+
+    uv run --group bench python benchmarks/run.py [layouts] [features] [jobs] [--only small,fashion50]
+
+It needs GNU time, Debian's dataset-fashion-mnist, and micromamba for `words`. Pictures go to benchmarks/results.
+"""
+
+import argparse
+
+import features
+import jobs
+import layouts
+from inputs import Input
+from measure import RESULTS, UMAPCLI, ours, peer, timed
+
+SUITES = {"layouts": layouts, "features": features, "jobs": jobs}
+
+
+class Options(argparse.Namespace):
+    def wants(self, name):
+        return not self.only or name in self.only.split(",")
+
+
+def warm_up():
+    """Both sides' kernel caches and bytecode."""
+    timed(UMAPCLI, "warmup")
+    ours(Input("small").make().path, RESULTS / "warm.parquet")
+    for tool in ("fast", "default"):
+        peer(tool, Input("small").path, RESULTS / "warm.npy", random_state=1, force_approximation_algorithm=True)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("suites", nargs="*", default=SUITES, help=", ".join(SUITES))
+    parser.add_argument("--only", help="names of inputs, features or jobs, between commas")
+    parser.add_argument("--repeats", type=int, default=3, help="seeds for each default run")
+    parser.add_argument("--all-peers", action="store_true", help="run the slow peers on large inputs too")
+    options = parser.parse_args(namespace=Options())
+    RESULTS.mkdir(exist_ok=True)
+    warm_up()
+    for name in options.suites:
+        SUITES[name].run(options)
