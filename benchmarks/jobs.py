@@ -43,6 +43,19 @@ def cold():
         )
 
 
+def recall():
+    source = Input("words").make().path
+    ours(source, OWN, "--metric", "cosine")
+    peer("fast", source, THEIRS, metric="cosine", random_state=1, lists=RESULTS / "lists.npy")
+    rows = np.load(source)
+    rows /= np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1e-30)
+    sample = np.random.default_rng(0).choice(np.flatnonzero(rows.any(axis=1)), 1000)
+    radii = np.partition(rows[sample] @ rows.T, -15, axis=1)[:, -15:-14] - 1e-6
+    found = [np.load(OWN.with_suffix(".graph.npz"))["knn_indices"], np.load(RESULTS / "lists.npy")]
+    shares = [(np.einsum("ijk,ik->ij", rows[lists[sample, 1:]], rows[sample]) >= radii).mean() for lists in found]
+    row("recall on words, beside umap-learn fast's", *shares, "")
+
+
 def threads():
     source = Input("atlas1m").make().path
     one, two = zip(*([ours(source, OWN, "--threads", count) for count in (1, 2)] for _ in range(2)), strict=True)
@@ -168,6 +181,6 @@ def million():
 
 def run(options):
     header("Other jobs", "job", "this", "that", "ratio")
-    for job in (cold, threads, scale, wide, counts, readers, batch, sweep, million):
+    for job in (cold, recall, threads, scale, wide, counts, readers, batch, sweep, million):
         if options.wants(job.__name__):
             job()

@@ -1,6 +1,7 @@
 """One whole run of another tool: python peer.py TOOL INPUT OUTPUT.npy '{"metric": "cosine", ...}'
 
-Besides UMAP's own parameters, the JSON may hold `target`, `new` (rows to transform), `grid` or `files`.
+Besides UMAP's own parameters, the JSON may hold `target`, `new` (rows to transform), `lists` (where to save
+the neighbours), `grid` or `files`.
 """
 
 import json
@@ -47,7 +48,7 @@ def manifolds(matrix, random_state, metric="euclidean", **parameters):
     )
 
 
-def umap_learn(matrix, is_fast, target=None, new=None, **parameters):
+def umap_learn(matrix, is_fast, target=None, new=None, lists=None, **parameters):
     import umap
 
     if parameters.get("metric") == "custom":
@@ -58,6 +59,8 @@ def umap_learn(matrix, is_fast, target=None, new=None, **parameters):
     model = umap.UMAP(compatibility_layout=not is_fast, **parameters)
     matrix = matrix.toarray() if hasattr(matrix, "toarray") else matrix  # its dense search is the faster
     layout = model.fit_transform(matrix, None if target is None else np.load(target))
+    if lists:
+        np.save(lists, model._knn_indices)
     return layout if new is None else np.vstack([layout, model.transform(np.load(new))])
 
 

@@ -34,6 +34,8 @@ def configure(threads: int | None, memory: int | None, tmp_dir: Path | None) -> 
     os.environ["ARROW_IO_THREADS"] = str(limits.threads)
     if "numba" not in sys.modules:  # once loaded, numba refuses a change
         os.environ["NUMBA_NUM_THREADS"] = str(limits.threads)
+    for name in ("NUMBA_DISABLE_JIT", "NUMBA_BOUNDSCHECK", "NUMBA_OPT", "NUMBA_DEBUGINFO"):
+        os.environ.pop(name, None)  # aids to debugging other programs; a kernel cannot be built under them
     # BLAS is only ever called from our own worker threads.
     for name in ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"):
         os.environ[name] = "1"

@@ -5,16 +5,18 @@ the layout is still hot, and is gone before the fine structure forms. It is the 
 """
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import NDArray
 
 from umapcli.numerics import storage
 from umapcli.numerics.elementary import mix
-from umapcli.numerics.forces import LANES, TILE, load_tile, move, squared_gap
-from umapcli.numerics.jit import F32, F32x2, helper, kernel
+from umapcli.numerics.forces import ANY_DIMENSION, LANES, TILE, load_tile, move, squared_gap
+from umapcli.numerics.jit import F32, F32x2, helper, variants
 from umapcli.numerics.jit.lanes import element, put, scratch, splat, sqrt, store
 from umapcli.numerics.rowwise import row_sums
+from umapcli.numerics.sketch import SKETCH_WIDTH
 
 LANDMARKS = 8  # other vertices that each one is compared with in a step
 N_PAIRS = 1024
@@ -45,7 +47,9 @@ class Guide:
         weights = (
             strength / LANDMARKS * term for term in (by_sketch, by_layout, by_layout * mean - by_sketch * self.mean)
         )
-        _guide.over(len(old) // TILE, self.sketch, old, new, self.n, self.rng.integers(1 << 62), *weights, grain=64)
+        _guide.get(old.shape[1], _guide[ANY_DIMENSION]).over(
+            len(old) // TILE, self.sketch, old, new, self.n, self.rng.integers(1 << 62), *weights, grain=64
+        )
 
     def _spacing(self, points: NDArray[np.float32]) -> tuple[float, float, NDArray[np.float64]]:
         """The mean and standard deviation of the sampled pairs' distances, and each one's offset from the mean."""
@@ -61,33 +65,36 @@ def _broadcast(rows: F32x2, row: int, out: F32) -> None:
         store(out, column * LANES, splat(rows[row, column], LANES))
 
 
-@kernel
-def _guide(
-    sketch: F32x2,
-    old: F32x2,
-    new: F32x2,
-    n: int,
-    salt: int,
-    by_sketch: float,
-    by_layout: float,
-    offset: float,
-    first: int,
-    last: int,
-) -> None:
-    d, width = old.shape[1], sketch.shape[1]
-    own, other = scratch(d * TILE, np.float32), scratch(d * LANES, np.float32)
-    own_sketch, other_sketch = scratch(width * TILE, np.float32), scratch(width * LANES, np.float32)
-    for tile in range(first, last):
-        load_tile(new, tile, d, own)
-        load_tile(sketch, tile, width, own_sketch)
-        for sample in range(LANDMARKS):
-            landmark = mix(salt + tile * LANDMARKS + sample) % n
-            _broadcast(old, landmark, other)
-            _broadcast(sketch, landmark, other_sketch)
-            for at in range(0, TILE, LANES):
-                wanted = sqrt(squared_gap(own_sketch, at, other_sketch, 0, LANES, width))
-                distance = sqrt(squared_gap(own, at, other, 0, LANES, d) + CORE)
-                move(own, at, other, 0, LANES, d, (by_sketch * wanted + offset) / distance - by_layout)
-        for lane in range(TILE):
-            for axis in range(d):
-                put(new, (tile * TILE + lane) * d + axis, element(own, axis * TILE + lane))
+@variants([2, ANY_DIMENSION])
+def _guide(fixed_dimensions: int) -> Callable[..., None]:
+    def guide(
+        sketch: F32x2,
+        old: F32x2,
+        new: F32x2,
+        n: int,
+        salt: int,
+        by_sketch: float,
+        by_layout: float,
+        offset: float,
+        first: int,
+        last: int,
+    ) -> None:
+        d, width = fixed_dimensions if fixed_dimensions else old.shape[1], SKETCH_WIDTH
+        own, other = scratch(d * TILE, np.float32), scratch(d * LANES, np.float32)
+        own_sketch, other_sketch = scratch(width * TILE, np.float32), scratch(width * LANES, np.float32)
+        for tile in range(first, last):
+            load_tile(new, tile, d, own)
+            load_tile(sketch, tile, width, own_sketch)
+            for sample in range(LANDMARKS):
+                landmark = mix(salt + tile * LANDMARKS + sample) % n
+                _broadcast(old, landmark, other)
+                _broadcast(sketch, landmark, other_sketch)
+                for at in range(0, TILE, LANES):
+                    wanted = sqrt(squared_gap(own_sketch, at, other_sketch, 0, LANES, width))
+                    distance = sqrt(squared_gap(own, at, other, 0, LANES, d) + CORE)
+                    move(own, at, other, 0, LANES, d, (by_sketch * wanted + offset) / distance - by_layout)
+            for lane in range(TILE):
+                for axis in range(d):
+                    put(new, (tile * TILE + lane) * d + axis, element(own, axis * TILE + lane))
+
+    return guide

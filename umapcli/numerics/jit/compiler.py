@@ -1,6 +1,8 @@
 """From a kernel's Python source to a self-contained object file. Loaded only when the cache misses."""
 
-from collections.abc import Callable
+import gc
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
@@ -17,6 +19,18 @@ from umapcli.numerics.jit.kernels import HELPERS, Kernel, fields_of, is_record, 
 OPTIONS: dict[str, Any] = {"fastmath": False, "error_model": "numpy", "boundscheck": False, "_nrt": False}
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """numba makes millions of small objects, and scanning them is a sixth of its time."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+@_collector_paused()
 def compile_kernel(kernel: Kernel) -> bytes:
     for function in (*HELPERS, kernel.function):
         _register(function)
