@@ -8,15 +8,15 @@ COPY README.md LICENSE ./
 COPY man man
 COPY umapcli umapcli
 RUN /opt/uv/bin/uv sync --frozen --no-dev --all-extras --no-editable --python python
-# Kernels suit one CPU. On another, a run compiles those that it needs into the temporary folder.
-RUN UMAPCLI_CACHE_DIR=/opt/umapcli/cache /opt/umapcli/bin/umapcli warmup
+# Portable kernels serve any x86 CPU with AVX2. Run with UMAPCLI_PORTABLE=0 to compile faster ones for the host.
+RUN UMAPCLI_PORTABLE=1 UMAPCLI_CACHE_DIR=/opt/umapcli/cache /opt/umapcli/bin/umapcli warmup
 
 FROM python:3.13-slim
 # Nextflow runs each task through bash, and measures it with ps.
 RUN apt-get update && apt-get install -y --no-install-recommends bash procps && rm -rf /var/lib/apt/lists/*
 RUN useradd --create-home --uid 1000 umapcli
 COPY --from=build /opt/umapcli /opt/umapcli
-ENV PATH=/opt/umapcli/bin:$PATH UMAPCLI_CACHE_DIR=/opt/umapcli/cache
+ENV PATH=/opt/umapcli/bin:$PATH UMAPCLI_PORTABLE=1 UMAPCLI_CACHE_DIR=/opt/umapcli/cache
 USER umapcli
 WORKDIR /home/umapcli
 CMD ["umapcli", "--help"]

@@ -30,6 +30,12 @@ def cases(source):
         power = {"metric_kwds": {"p": 3}} if metric == "minkowski" else {}
         yield metric, path, ("--metric", own, *["--metric-arg=p=3"] * len(power)), {"metric": metric, **power}
     yield "hellinger", derived(source, "positive", np.abs), ("--metric", "hellinger"), {"metric": "hellinger"}
+    yield (
+        "jensenshannon",
+        derived(source, "positive", np.abs),
+        ("--metric", "jensenshannon"),
+        {"metric": "jensen_shannon"},
+    )
     yield "labels", source.path, ("--target", source.labels), {"target": source.labels}
     values = derived(source, "values", lambda x: x[:, 0] + x[:, 5])
     yield "continuous target", source.path, ("--target", values), {"target": values, "target_metric": "l2"}

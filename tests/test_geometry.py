@@ -98,7 +98,7 @@ def test_a_long_curve_falls_back_and_says_so(cli, knn):
     along = np.linspace(0, 30, 20_000)
     embed(cli, np.column_stack([np.cos(along), np.sin(along), along]), *knn, "-k", 3)
     assert "did not converge" in cli.last.err
-    assert any("did not converge" in warning for warning in cli.record()["diagnostics"]["warnings"])
+    assert any("did not converge" in note for note in cli.record()["diagnostics"]["notes"])
 
 
 @pytest.mark.parametrize("n", [1, 2, 3, 14, 15])

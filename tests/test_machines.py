@@ -46,12 +46,12 @@ def dispatched_features():
     return " ".join(__cpu_dispatch__)
 
 
-@pytest.mark.parametrize("machine", ["this", "generic"])
+@pytest.mark.parametrize("machine", ["this", "portable", "generic"])
 def test_pinned_runs_have_the_same_bytes_on_any_cpu(cli, machine):
     env = (
         {"NUMBA_CPU_NAME": "generic", "NPY_DISABLE_CPU_FEATURES": dispatched_features()} if machine == "generic" else {}
     )
-    digests = {}
+    env["UMAPCLI_PORTABLE"], digests = str(int(machine == "portable")), {}
     for name, arguments in pinned_runs(cli).items():
         result = cli.process("run", *arguments, "-o", f"{name}.npy", env=env)
         assert result.returncode == 0, result.stderr

@@ -333,3 +333,25 @@ def test_real_text_cytometry_and_chemistry(cli, shared):
     assert "'Time'" in cli.last.err and cli.record()["inputs"][0]["shape"] == [83_411, 11]
     cli.embed(shared / "chem/hiv_morgan1024.npz", "--metric", "jaccard", *QUICK)
     assert cli.record()["diagnostics"]["n_duplicate_rows"] == 365 and cli.record()["diagnostics"]["knn_recall"] >= 0.95
+
+
+def test_a_table_becomes_a_new_anndata(cli):
+    matrix = normal(60, 4)
+    frame_of(matrix, name=[f"r{at}" for at in range(60)], kind=["a", None] * 30, y=np.arange(60) % 3).to_parquet(
+        "t.parquet"
+    )
+    direct = cli("run", "t.parquet", "--target", "y", "--keep", "kind", *QUICK, out="t.h5ad")
+    written = anndata.read_h5ad(direct)
+    assert np.array_equal(written.X, matrix) and list(written.var_names) == ["x0", "x1", "x2", "x3"]
+    assert written.obs_names[1] == "r1" and written.obs["kind"].isna().sum() == 30
+    assert (
+        cli("layout", "t.graph.npz", "--data", "t.parquet", *QUICK, out="staged.h5ad").read_bytes()
+        == direct.read_bytes()
+    )
+
+
+def test_a_padded_title_and_a_total_are_refused(cli):
+    (cli.folder / "t.csv").write_text("My table,,,,\n,,,,\n" + CLEAN)
+    assert "--skip-lines 2" in cli.fails("run", "t.csv")
+    (cli.folder / "t.csv").write_text(CLEAN + "Total,,1,2,3\n")
+    assert "looks like a total" in cli.fails("run", "t.csv")

@@ -21,6 +21,7 @@ EXIT_CODES = {
 ENVIRONMENT = {
     "UMAPCLI_CACHE_DIR": "Where compiled kernels are kept, if not in umapcli under XDG_CACHE_HOME or ~/.cache.",
     "OMP_NUM_THREADS, NUMBA_NUM_THREADS, SLURM_CPUS_PER_TASK": "Upper bounds on the default of --threads.",
+    "UMAPCLI_PORTABLE": "If 1, kernels are built for any x86 CPU with AVX2 rather than for this one.",
     "TMPDIR": "Where scratch files go without --tmp-dir.",
 }
 

@@ -9,16 +9,17 @@ from umapcli.commands import data, results
 from umapcli.commands.graph import adopt
 from umapcli.commands.job import Job, blaming
 from umapcli.commands.layouts import open_like
-from umapcli.commands.start import starting_coordinates
+from umapcli.commands.start import DEFAULT_COMPONENTS, starting_coordinates
 from umapcli.errors import InputError, UsageError
-from umapcli.io import digests, matching, reading, stored
+from umapcli.io import archive, digests, matching, npy, reading, stored
 from umapcli.io.formats import format_of, translating
-from umapcli.io.source import Source
+from umapcli.io.source import Purpose, Source
 from umapcli.options.commands import LayoutCommandOptions, StartOptions
 from umapcli.options.groups import DEFAULT_SEED, LayoutOptions, PrepareOptions, SelectOptions
 from umapcli.report import Display, Report
 from umapcli.settings import build, flatten
 from umapcli.stages import fuzzy, precomputed
+from umapcli.stages.budget import Size
 from umapcli.stages.layout import lay_out
 from umapcli.stages.prepare import prepare
 
@@ -59,13 +60,17 @@ def _from_graph(
             job.add_input(options.data, "data", format=source.format)
         with job.report.stage("layout" if descent else "init"):
             result = lay_out(graph, start, descent, seed, job.report) if descent else Coordinates(start, rows)
-        destination.write(result, None if is_foreign and data_path == path else graph, seed)
+        destination.write(result, None if is_foreign and data_path == path else graph, seed, _purpose_of(graph))
         return job.finish(seed)
 
 
 def _own_graph(job: Job, options: StartOptions) -> Graph:
     if options.neighbors_key:
         raise UsageError("--neighbors-key picks a graph inside an h5ad. Leave it out.")
+    if archive.kind_of(job.source) == "Graph":
+        with translating(job.source):
+            n_rows, k = npy.member_headers(job.source)["knn_indices"][0]
+        data.refuse_if_too_large(job.source, Size(n_rows, 0, 0, k, options.init.n_components or DEFAULT_COMPONENTS))
     graph = stored.read_graph(job.source)
     job.add_file(
         job.source, "input", selected="graph", shape=[graph.rows.count] * 2, data_sha256=graph.lineage.data_sha256
@@ -103,12 +108,16 @@ def _foreign_graph(job: Job, options: StartOptions) -> Graph:
     return graph
 
 
+def _purpose_of(graph: Graph) -> Purpose:
+    """To pick from --data the matrix that the graph was built from."""
+    parameters = graph.lineage.parameters
+    purpose = data.purpose_of(str(parameters.get("metric", "euclidean")), None)
+    return purpose._replace(reserved=(parameters.get("target"), *graph.rows.kept))
+
+
 def _prepared(job: Job, graph: Graph, source: Source | None) -> Any:
     assert source is not None
-    metric, report = str(graph.lineage.parameters.get("metric", "euclidean")), Report()
-    purpose = data.purpose_of(metric, None)._replace(
-        reserved=(graph.lineage.parameters.get("target"), *graph.rows.kept)
-    )
+    metric, purpose = str(graph.lineage.parameters.get("metric", "euclidean")), _purpose_of(graph)
     features = reading.read_features(source, reading.choose(source, purpose, job.report), purpose, job.report)
     data.add_to_record(job, "data" if source.path != job.source else "input", features, source, purpose)
     places = matching.locate(graph.rows, features.rows, source.path, "the graph")
@@ -120,5 +129,5 @@ def _prepared(job: Job, graph: Graph, source: Source | None) -> Any:
             )
         job.report.warn("--data differs from what the graph was built from; its rows are matched by id.")
     with blaming(source.path):
-        matrix = prepare(features, build(PrepareOptions, graph.lineage.options), metric, report)[1]
+        matrix = prepare(features, build(PrepareOptions, graph.lineage.options), metric, Report())[1]
     return matrix if places is None else matrix[places]

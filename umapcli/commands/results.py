@@ -7,7 +7,7 @@ from umapcli.commands.job import Job
 from umapcli.commands.layouts import places_in
 from umapcli.errors import UsageError
 from umapcli.io import coordinates
-from umapcli.io.source import Source
+from umapcli.io.source import Purpose, Source
 
 
 class Destination:
@@ -20,12 +20,12 @@ class Destination:
         if is_h5ad(path) and source is not None and source.path != job.source:
             self.places = places_in(source, rows, "the graph")
 
-    def write(self, result: Coordinates, graph: Graph | None, seed: int) -> None:
+    def write(self, result: Coordinates, graph: Graph | None, seed: int, purpose: Purpose) -> None:
         report = self.job.report
         if is_h5ad(self.path):
             from umapcli.io import scanpy
 
-            results = scanpy.Results(result, graph, report.parameters, seed, self.key)
+            results = scanpy.Results(result, graph, report.parameters, seed, self.key, purpose)
             self.job.write(
                 self.path, "output", lambda partial: scanpy.write(partial, results, self.source, self.places, report)
             )

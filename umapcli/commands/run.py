@@ -15,7 +15,6 @@ from umapcli.commands.job import Job
 from umapcli.commands.start import DEFAULT_COMPONENTS, starting_coordinates
 from umapcli.errors import InputError, UsageError
 from umapcli.io import archive, coordinates, stored
-from umapcli.numerics import storage
 from umapcli.numerics.metrics import PRECOMPUTED
 from umapcli.options.commands import RunOptions
 from umapcli.report import Display, Report
@@ -44,7 +43,6 @@ def run(source: Path, options: RunOptions, display: Display) -> dict[str, Any]:
         job.report.diagnostics["rows_have_ids"] = rows.ids is not None
         if not (options.model or embedding.layout.densmap or results.is_h5ad(output)):
             graph = graph.without_neighbors()
-        storage.release_passed(found.features.matrix, slice(None))
 
         def prepared() -> Any:
             return prepare(found.features, embedding.data.prepare, metric.name, Report())[1]
@@ -52,7 +50,7 @@ def run(source: Path, options: RunOptions, display: Display) -> dict[str, Any]:
         start = starting_coordinates(job, graph, embedding.init, seed, prepared)
         with job.report.stage("layout"):
             result = lay_out(graph, start, embedding.layout, seed, job.report)
-        destination.write(result, graph, seed)
+        destination.write(result, graph, seed, data.purpose_of(metric.name, embedding.data.graph.target))
         if options.model and searcher:
             from umapcli.stages.transform import fit_model
 

@@ -53,7 +53,8 @@ def _from_file(job: Job, graph: Graph, path: Path, n_components: int | None) -> 
         _check_origin(path, record, graph, is_matched_by_id=graph.rows.ids is not None and found.rows.ids is not None)
         if record["command"] == "init":
             job.report.absorb(
-                {"init": record["parameters"].get("init")}, {"warnings": record["diagnostics"].get("warnings", [])}
+                {"init": record["parameters"].get("init")},
+                {kind: record["diagnostics"].get(kind, []) for kind in ("notes", "warnings")},
             )
     return found.values if places is None else found.values[places]
 

@@ -63,7 +63,7 @@ def transform(source: Path, options: TransformOptions, display: Display) -> dict
                 f"{counted(int(is_far.sum()), 'row')} of {len(is_far):,}."
             )
         added = {"novelty": arrow.from_numpy(novelty), "far": arrow.from_numpy(is_far)}
-        destination.write(Coordinates(positions, features.rows, added), None, seed)
+        destination.write(Coordinates(positions, features.rows, added), None, seed, purpose)
         return job.finish(seed)
 
 

@@ -126,6 +126,8 @@ def read_config(path: Path) -> dict[str, Any]:
             }
         if record.content["parameters"].get("init") in ("spectral", "pca", "random"):
             options["init"] = record.content["parameters"]["init"]
+        if record.content["command"] == "sweep":  # its options hold the whole grid
+            options |= {name: record.content["parameters"].get(name) for name in ("n_neighbors", "min_dist")}
         return options | {"seed": record.content["seed"]}
     try:
         tables = tomllib.loads(path.read_text("utf-8-sig"))

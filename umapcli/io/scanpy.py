@@ -27,6 +27,7 @@ class Results(NamedTuple):
     parameters: dict[str, Any]
     seed: int
     key: str | None
+    purpose: Purpose  # picks the matrix that becomes X in a new AnnData
 
 
 def write(path: Path, results: Results, source: Source | None, places: NDArray | None, report: Report) -> None:
@@ -37,7 +38,7 @@ def write(path: Path, results: Results, source: Source | None, places: NDArray |
         rows = None if rows is None or len(rows) == source.n_rows() else rows
         _copy(source, path, rows)
     else:
-        _create(path, results.coordinates, source, places)
+        _create(path, results, source, places)
         order = None
     with editing_hdf5(path, "r+") as file:
         elements = _elements(results, file, order)
@@ -48,7 +49,7 @@ def write(path: Path, results: Results, source: Source | None, places: NDArray |
 
 
 def _elements(results: Results, file: Any, order: NDArray | None) -> dict[str, Any]:
-    coordinates, graph, parameters, seed, key = results
+    coordinates, graph, parameters, seed, key, _ = results
 
     def arranged(matrix: Any) -> Any:
         import scipy.sparse
@@ -161,15 +162,15 @@ def _subset(source: AnnDataSource, element: Any, rows: NDArray, is_square: bool)
     return value[:, rows] if is_square else value
 
 
-def _create(path: Path, coordinates: Coordinates, source: Source | None, places: NDArray | None) -> None:
+def _create(path: Path, results: Results, source: Source | None, places: NDArray | None) -> None:
     """A new AnnData, whose X is the matrix as it was read."""
     import anndata
     import pandas as pd
     import scipy.sparse
 
-    rows, matrix, names = coordinates.rows, None, None
+    rows, matrix, names = results.coordinates.rows, None, None
     if source is not None:
-        choice = reading.choose(source, Purpose(), Report())
+        choice = reading.choose(source, results.purpose, Report())
         matrix, names, *_ = reading.select_columns(source, choice, source.load(choice))
         matrix = matrix if places is None else matrix[places]
         if scipy.sparse.issparse(matrix):

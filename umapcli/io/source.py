@@ -65,7 +65,7 @@ class Source(ABC):
         return self.load(choice)
 
     def n_rows(self) -> int:
-        return self.choose(Purpose()).candidate.shape[0]
+        return self.candidates()[0].shape[0]
 
     def column_names(self) -> list[str]:
         return []

@@ -45,6 +45,9 @@ def from_stored(parts: Any, shape: tuple[int, int], by_rows: bool, n_rows: int |
     indptr = checked_indptr(parts["indptr"][:], n_major, data.shape[0])
     if by_rows and n_rows is not None:
         indptr, shape = indptr[: n_rows + 1], (min(n_rows, shape[0]), shape[1])
+    if by_rows and isinstance(data, np.ndarray) and (data.dtype, indices.dtype) == (np.float32, np.int32):
+        check_indices(indices, n_minor)
+        return canonical(scipy.sparse.csr_array((data, indices, narrowest(indptr)), shape))
     chunks = [slice(start, min(start + CHUNK, int(indptr[-1]))) for start in range(0, indptr[-1], CHUNK)]
     # Whole numbers beyond float32's reach are not counts, and are too rare in sparse data to double its memory for.
     out = Csr(indptr, storage.allocate((indptr[-1],), np.int32), storage.allocate((indptr[-1],), np.float32))

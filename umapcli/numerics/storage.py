@@ -31,10 +31,10 @@ def is_resident(n_bytes: float) -> bool:
 
 def allocate(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray:
     """A zeroed array that starts on a cache line. A scratch file has no name, so it goes when the process does."""
-    n_bytes = math.prod(shape) * np.dtype(dtype).itemsize
-    if is_resident(n_bytes):
-        raw = np.zeros(n_bytes + CACHE_LINE, np.uint8)
-        return raw[-raw.ctypes.data % CACHE_LINE :][:n_bytes].view(dtype).reshape(shape)
+    count, size = math.prod(shape), np.dtype(dtype).itemsize
+    if is_resident(n_bytes := count * size):
+        roomy = np.zeros(count + CACHE_LINE // size, dtype)
+        return roomy[-roomy.ctypes.data % CACHE_LINE // size :][:count].reshape(shape)
     try:
         with tempfile.TemporaryFile(dir=runtime.limits.tmp_dir) as file:
             if hasattr(os, "posix_fallocate"):  # so that a full disk is an error now, not a bus error later

@@ -6,6 +6,7 @@ import numpy as np
 
 from umapcli.artifacts import Features, Graph, Lineage, Neighbors, Outline, Part, Rows, Target
 from umapcli.errors import DataError
+from umapcli.numerics import storage
 from umapcli.numerics.grouping import positions
 from umapcli.numerics.metrics import PRECOMPUTED
 from umapcli.numerics.space import MetricChoice
@@ -80,7 +81,8 @@ class GraphBuilder:
             return self.join(lists, None)
         searcher = self.plan()
         lists, outline = self.search(searcher), searcher.plan.outline
-        del searcher  # its index is the largest thing in memory
+        del searcher  # its index and the rows are the largest things in memory
+        storage.release_passed(self.features.matrix, slice(None))
         return self.join(lists, outline)
 
     def join(self, lists: Neighbors, outline: Outline | None) -> Graph:

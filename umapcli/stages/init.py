@@ -54,7 +54,7 @@ def spectral_start(graph: Graph, n_components: int, seed: int, report: Report) -
     n_threaded = max(int((sizes[solved] >= MIN_THREADED_SIZE).sum()), 1)
     converged = [solve(number) for number in solved[:n_threaded]] + parallel.each(solve, solved[n_threaded:])
     if not all(converged):
-        report.warn(
+        report.note(
             f"The spectral start of {counted(converged.count(False), 'component')} did not converge within its "
             "work bound; falling back on the smoothest vectors found."
         )

@@ -81,13 +81,19 @@ def choose_recipe(features: Features, shape: tuple[int, int], options: PrepareOp
     return Recipe(method, min(wanted, max(1, width - (method == "tfidf")), max(1, shape[0] - 1)), reason)
 
 
+def holds_counts(features: Features) -> bool:
+    """By value, since counts are usually stored as floats."""
+    values = _sample(features)
+    return bool(values.min(initial=0) >= 0 and (values == np.rint(values)).all())
+
+
 def _recognise(features: Features) -> tuple[Any, str]:
     values = _sample(features)
     if values.min(initial=0) >= 0 and features.names:
         names = [features.names[column] for column in evenly_spaced(len(features.names), SAMPLE_ROWS)]
         if sum(bool(PEAK_NAME.fullmatch(name)) for name in names) > 0.9 * len(names):
             return "tfidf", "Genomic peaks"
-    if values.min(initial=0) >= 0 and (values == np.rint(values)).all():
+    if holds_counts(features):
         return "lognorm", "Raw counts"
     # In a file that has principal components, asking for another normalised matrix is asking for it as it is.
     return "none", "" if features.has_pca else "Normalised data without a PCA"

@@ -21,6 +21,7 @@ from umapcli.report import Report, counted, listed
 from umapcli.settings import build
 from umapcli.stages import neighbors, stage_rng
 from umapcli.stages.neighbors import Searcher
+from umapcli.stages.prepare import holds_counts
 
 # New rows start beside their neighbours, so they need only the cool end of the schedule.
 N_STEPS, FROM_PROGRESS = 64, 0.7
@@ -65,6 +66,10 @@ def place(features: Features, model: Model, metric: MetricChoice, seed: int, rep
     with report.stage("index"):
         index = cells.build_index(points, model.partition)
     options, n = build(LayoutOptions, parameters), features.rows.count
+    if model.preparation.method == "lognorm" and not holds_counts(features):
+        report.warn(
+            "The model normalises raw counts, but these values are not whole. If they are normalised, pass --use."
+        )
     anchors, arrange = model.coordinates / np.float32(options.spread), _column_arranger(features, model, report)
     aside = placement.beside(anchors, np.array([0.5]))[0] * np.float32(options.spread)
     placed = Placed(np.empty((n, anchors.shape[1]), np.float32), np.empty(n, np.float32))

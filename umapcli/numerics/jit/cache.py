@@ -17,6 +17,8 @@ import llvmlite.binding as llvm
 from umapcli import runtime
 
 DIGEST_BYTES = 32
+# What nearly every x86 server has, so that one warmed cache can serve them all.
+PORTABLE_CPU, PORTABLE_FEATURES = "x86-64-v3", ("avx2", "bmi", "bmi2", "f16c", "fma", "lzcnt", "movbe")
 compiled: list[str] = []  # the kernels that this process had to compile
 compiler_version = "unused"  # of the numba that made the last kernel loaded
 
@@ -24,9 +26,12 @@ compiler_version = "unused"  # of the numba that made the last kernel loaded
 @cache
 def cpu() -> tuple[str, str]:
     """The CPU's name and features, honouring the variables with which numba's users override them."""
-    name = os.environ.get("NUMBA_CPU_NAME")
-    features = "" if name else llvm.get_host_cpu_features().flatten()
-    return name or llvm.get_host_cpu_name(), os.environ.get("NUMBA_CPU_FEATURES", features)
+    if name := os.environ.get("NUMBA_CPU_NAME"):
+        return name, os.environ.get("NUMBA_CPU_FEATURES", "")
+    features = llvm.get_host_cpu_features()
+    if os.environ.get("UMAPCLI_PORTABLE") == "1" and all(map(features.get, PORTABLE_FEATURES)):
+        return PORTABLE_CPU, ""
+    return llvm.get_host_cpu_name(), os.environ.get("NUMBA_CPU_FEATURES", features.flatten())
 
 
 def target_machine() -> llvm.TargetMachine:
