@@ -132,3 +132,10 @@ def test_densmap_preserves_local_radii(cli, knn):
         len({correlation("--densmap", *option.split()) for option in ("", "--dens-frac 0.6", "--dens-var-shift 2")})
         == 3
     )
+
+
+def test_densmap_flings_no_row_away_from_its_neighbours(cli):
+    data = blobs(6000)[0] * np.random.default_rng(0).lognormal(0, 0.1, (6000, 1))
+    layout = cli.embed(data, "--densmap")
+    gaps = np.linalg.norm(layout[nearest(data, 5)] - layout[:, None], axis=2).min(axis=1)
+    assert np.quantile(gaps, 0.999) < 3

@@ -61,7 +61,8 @@ def colouring_for(name: str | None, kind: str, rows: Rows, sources: list[tuple[S
     column, is_gene = layouts.find_column(name, "--color", rows, sources)
     is_score = name in coordinates.SCORE_COLUMNS
     return Colouring(
-        name, categories.interpret(column, name, "continuous" if kind == "auto" and (is_gene or is_score) else kind)
+        Path(name).name if name.endswith(".npy") else name,
+        categories.interpret(column, name, "continuous" if kind == "auto" and (is_gene or is_score) else kind),
     )
 
 

@@ -22,7 +22,8 @@ SLOTS = 32  # edges drawn for each vertex at a time
 SLOT_STRIDE = 13
 # Keeps r^(2b) a normal float32 for every b, and the forces finite at r = 0.
 MIN_SQUARE = 1e-12
-# The density term is unbounded for tight neighbourhoods; this is about the most that repulsion reaches.
+# The density term is unbounded for tight neighbourhoods; this is about the most that repulsion reaches. Its push
+# also fades with q, or rows in sparse regions would be flung ever further.
 MAX_DENSITY_FORCE = 4
 ANY_DIMENSION = 0
 
@@ -78,7 +79,7 @@ def _density_force(square: Lanes, curve: Curve, own: F32, others: F32, at: int) 
     by_radius = load(own, at, LANES) + load(others, at, LANES)
     by_mass = load(own, TILE + at, LANES) + load(others, TILE + at, LANES)
     bound = MAX_DENSITY_FORCE / sqrt(square)
-    return least(greatest(q * (by_radius * (1 - slope) + by_mass * slope / square), 0 - bound), bound)
+    return least(greatest(q * (by_radius * (1 - slope) + by_mass * slope / square), 0 - bound), bound * q)
 
 
 @helper

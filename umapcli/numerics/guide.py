@@ -14,15 +14,19 @@ from umapcli.numerics import storage
 from umapcli.numerics.elementary import mix
 from umapcli.numerics.forces import ANY_DIMENSION, LANES, TILE, load_tile, move, squared_gap
 from umapcli.numerics.jit import F32, F32x2, helper, variants
-from umapcli.numerics.jit.lanes import element, put, scratch, splat, sqrt, store
+from umapcli.numerics.jit.lanes import element, least, put, scratch, splat, sqrt, store
 from umapcli.numerics.rowwise import row_sums
 from umapcli.numerics.sketch import SKETCH_WIDTH
 
 LANDMARKS = 8  # other vertices that each one is compared with in a step
 N_PAIRS = 1024
-# The gradient of the correlation leaves the layout's size alone. Scaling its layout term by the first figure widens the
-# gaps between groups a little; keeping that term above the second holds together a layout that cannot match well.
-SETTLING, MIN_CORRELATION = 0.85, 0.5
+# The gradient of the correlation leaves the layout's size alone, and loose groups would drift apart until they were
+# dots. Scaling its layout term widens a layout whose mean distance is below the usual size, and narrows a larger one.
+USUAL_SIZE, SCALING_PER_UNIT, SCALING_RANGE = 14, 0.05, (0.85, 1.5)
+# No pair is pushed further apart than this, or one outlying group would shrink the rest of the picture.
+MAX_REACH = 22
+# Keeping that term above this holds together a layout that cannot match the sketch well.
+MIN_CORRELATION = 0.5
 # In units of `spread`: keeps the force mild on a collapsed layout, and finite on coincident points.
 MIN_DEVIATION, CORE = 0.5, 1e-4
 
@@ -43,7 +47,8 @@ class Guide:
         mean, deviation, offsets = self._spacing(old)
         deviation = max(deviation, MIN_DEVIATION)
         correlation = (offsets * self.offsets).sum() / (N_PAIRS * deviation * self.deviation)
-        by_sketch, by_layout = 1 / self.deviation, max(SETTLING * correlation, MIN_CORRELATION) / deviation
+        scaling = min(max(1 + (mean - USUAL_SIZE) * SCALING_PER_UNIT, SCALING_RANGE[0]), SCALING_RANGE[1])
+        by_sketch, by_layout = 1 / self.deviation, max(scaling * correlation, MIN_CORRELATION) / deviation
         weights = (
             strength / LANDMARKS * term for term in (by_sketch, by_layout, by_layout * mean - by_sketch * self.mean)
         )
@@ -92,7 +97,15 @@ def _guide(fixed_dimensions: int) -> Callable[..., None]:
                 for at in range(0, TILE, LANES):
                     wanted = sqrt(squared_gap(own_sketch, at, other_sketch, 0, LANES, width))
                     distance = sqrt(squared_gap(own, at, other, 0, LANES, d) + CORE)
-                    move(own, at, other, 0, LANES, d, (by_sketch * wanted + offset) / distance - by_layout)
+                    move(
+                        own,
+                        at,
+                        other,
+                        0,
+                        LANES,
+                        d,
+                        least(by_sketch * wanted + offset, by_layout * MAX_REACH) / distance - by_layout,
+                    )
             for lane in range(TILE):
                 for axis in range(d):
                     put(new, (tile * TILE + lane) * d + axis, element(own, axis * TILE + lane))

@@ -25,11 +25,11 @@ FULL_HEAT_EPOCHS = 200
 class Schedule(NamedTuple):
     progress: Any = (0, 0.3, 0.55, 0.75, 1)
     rate: Any = (1.25, 0.55, 0.5, 0.05, 0)
-    repulsion: Any = (0.35, 0.7, 1.15, 1.55, 1.55)
+    repulsion: Any = (0.35, 0.7, 1.1, 1.5, 1.5)
     negatives: Any = (12, 12, 16, 40, 40)
-    momentum: Any = (0.78, 0.935, 0.79, 0.3, 0.3)
+    momentum: Any = (0.8, 0.945, 0.79, 0.3, 0.3)
     core: Any = (0.02, 0.02, 0.02, 0.004, 0.004)
-    guide: Any = (0.045, 0.045, 0.04, 0, 0)
+    guide: Any = (0.05, 0.05, 0.04, 0, 0)
 
     def scaled(self, learning_rate: float, repulsion_strength: float, negative_rate: int, largest: int) -> "Schedule":
         share = negative_rate / DEFAULT_NEGATIVE_RATE
