@@ -46,11 +46,16 @@ def test_graph_equals_umap_learns(cli, digits, parameters):
 def test_supervised_graph_equals_umap_learns(cli, digits, weight):
     import umap
 
-    data, labels = digits[0][:500] + 0.01 * normal(500, 64), np.where(np.arange(500) % 5, digits[1][:500], -1)
-    for target, metric in ((labels, "categorical"), (normal(500, 1, seed=1)[:, 0], "l2")):
+    data, values = digits[0][:500] + 0.01 * normal(500, 64), normal(500, 1, seed=1)
+    labels = np.where(np.arange(500) % 5, digits[1][:500], -1)
+    model = umap.UMAP(target_weight=weight, transform_mode="graph", compatibility_layout=True)
+    mixed = umap.umap_.general_simplicial_set_intersection(reference_graph(data), reference_graph(values), weight)
+    for target, expected in (
+        (labels, model.fit(data, labels).graph_),
+        (values, umap.umap_.reset_local_connectivity(mixed)),
+    ):
         cli.graph(data, "--target", cli.save(target, "y.npy"), "--target-weight", weight)
-        model = umap.UMAP(target_weight=weight, target_metric=metric, transform_mode="graph", compatibility_layout=True)
-        assert abs(scipy.sparse.load_npz("built.npz") - model.fit(data, target).graph_).max() < 2e-3
+        assert abs(scipy.sparse.load_npz("built.npz") - expected).max() < 1e-3
 
 
 @pytest.mark.parametrize("min_dist, spread", [(0.1, 1), (0, 1), (0.5, 1), (1, 1), (0.3, 2.5), (0.05, 0.5)])

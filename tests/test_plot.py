@@ -51,7 +51,8 @@ def test_caption_has_the_seed_and_hyperparameters_and_there_are_no_ticks(cli):
 def test_labels_stay_text_and_77_all_appear(cli):
     names = MARKUP[:1] + MARKUP[2:] + [f"topic {at}" for at in range(74)]
     texts = svg_texts(cli("plot", coordinates(normal(770, 2), topic=names * 10), "--color", "topic", out="p.svg"))
-    assert {text.split("  ", 1)[-1] for text in texts} >= {*names, *map(str, range(1, 78))}
+    entries = dict(text.split("  ", 1) for text in texts if "  " in text)
+    assert set(entries.values()) == set(names) and list(entries) == [str(number) for number in range(1, 78)]
 
 
 @pytest.mark.parametrize("n", [10_000, 100_000])

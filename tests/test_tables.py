@@ -355,3 +355,12 @@ def test_a_padded_title_and_a_total_are_refused(cli):
     assert "--skip-lines 2" in cli.fails("run", "t.csv")
     (cli.folder / "t.csv").write_text(CLEAN + "Total,,1,2,3\n")
     assert "looks like a total" in cli.fails("run", "t.csv")
+
+
+@pytest.mark.parametrize(
+    "ids", [[bytes([255, at]) * 8 for at in range(40)], pa.array(2**63 + np.arange(40, dtype="u8"))]
+)
+def test_binary_and_very_long_ids_survive_text(cli, ids):
+    pq.write_table(pa.table({"key": ids, "v": list(normal(40, 3))}), "t.parquet")
+    output = cli("run", "t.parquet", "--id", "key", *QUICK, out="t.csv")
+    assert cli.json("evaluate", output, "--data", "t.parquet")["n_rows"] == 40

@@ -29,6 +29,15 @@ class UsageError(UmapcliError):
     exit_code = 2
 
 
+class UnnamedCodeError(UsageError):
+    """A file names a custom metric, but only the command line may."""
+
+    def __init__(self, place: object, metric: object) -> None:
+        super().__init__(
+            f"{place}: names a custom metric, and code is never loaded on a file's word. Pass --metric {metric}."
+        )
+
+
 class MissingExtraError(UmapcliError):
     def __init__(self, library: str, extra: str) -> None:
         super().__init__(

@@ -10,7 +10,7 @@ import typer
 
 from umapcli import runtime, settings
 from umapcli.cli.display import display_for
-from umapcli.errors import UmapcliError, UsageError
+from umapcli.errors import UmapcliError, UnnamedCodeError
 from umapcli.io import records
 from umapcli.options.declaring import is_custom_metric
 from umapcli.options.groups import NOT_INHERITED, MachineOptions
@@ -77,8 +77,5 @@ def _configured(path: Path, context: typer.Context, names: set[str]) -> dict[str
         name: value for name, value in values.items() if (source := sources.get(name)) and source.name == "DEFAULT"
     }
     if is_custom_metric(str(values.get("metric", ""))):
-        raise UsageError(
-            f"{path}: names a custom metric, and code is never loaded on a file's word. "
-            f"Pass --metric {values['metric']}."
-        )
+        raise UnnamedCodeError(path, values["metric"])
     return values

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from umapcli import __version__, runtime
 from umapcli.commands.workers import Share, run_all
-from umapcli.errors import InputError, OutputError, TooLargeError, UmapcliError, UsageError, describe
+from umapcli.errors import InputError, OutputError, TooLargeError, UmapcliError, UnnamedCodeError, UsageError, describe
 from umapcli.io import records, sheets
 from umapcli.io.atomic import Staging
 from umapcli.io.formats import stem_of
@@ -66,10 +66,7 @@ def _tasks(sources: list[Path], options: BatchOptions, folder: Path) -> list[Tas
         for line, source, name, cells in sheets.read_samples(options.sheet):
             cells = normalise_names(cells, known, options.sheet)
             if is_custom_metric(cells.get("metric", "")) and cells["metric"] != shared["metric"]:
-                raise UsageError(
-                    f"{options.sheet}: line {line} names a custom metric, and code is never loaded on a file's word. "
-                    "Pass it as --metric."
-                )
+                raise UnnamedCodeError(f"{options.sheet}, line {line}", cells["metric"])
             tasks.append(Task(source, name, shared | cells))
     named = []
     for task, name in zip(tasks, _names(tasks, folder, options.format), strict=True):

@@ -1,7 +1,6 @@
 """`evaluate`: how far a layout, ours or any tool's, can be trusted."""
 
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +13,7 @@ from umapcli.commands import data, layouts
 from umapcli.commands import metric as metrics
 from umapcli.commands.job import blaming
 from umapcli.commands.layouts import Layout
-from umapcli.errors import DataError, InputError, UsageError
+from umapcli.errors import DataError, InputError, UnnamedCodeError, UsageError
 from umapcli.io import arrow, coordinates, matching, reading
 from umapcli.io.atomic import Staging
 from umapcli.io.formats import stem_of
@@ -51,12 +50,8 @@ def evaluate(path: Path, options: EvaluateOptions, display: Display) -> dict[str
         with report.stage("evaluate"):
             truth = View(geometry, Sample(found.rows.count, options.n_neighbors, options.sample, rng))
             view = View(MetricGeometry(found.values), truth.sample)
-            result: dict[str, Any] = {
-                "n_rows": found.rows.count,
-                "n_sampled": len(truth.sample.rows),
-                "k": truth.sample.k,
-                "metric": metric.name,
-            }
+            result: dict[str, Any] = {"n_rows": geometry.count, "n_sampled": len(truth.sample.rows)}
+            result |= {"k": truth.sample.k, "metric": metric.name}
             result |= _plain(scores.score(truth, view)) | {"objective": _objective(truth, view, layout, report)}
             result |= _groups(truth, view, found.values, classes, rng)
         for name in names:
@@ -66,22 +61,12 @@ def evaluate(path: Path, options: EvaluateOptions, display: Display) -> dict[str
             agreement = {"label_agreement": labels.overall(classes.codes, other_view)} if classes else {}
             result.setdefault("baselines", {})[name] = _plain(scores.score(truth, other_view)) | agreement
             if name in saved:
-                staging.write(
-                    saved[name],
-                    partial(
-                        coordinates.write, suffix=".parquet", coordinates=Coordinates(other, found.rows), report=report
-                    ),
-                )
+                _stage(staging, saved[name], Coordinates(other, found.rows), report)
         if options.per_point:
             with report.stage("per point"):
-                columns = per_point.row_scores(
-                    geometry, view.geometry, truth.sample.k, classes.codes if classes else None
-                )
+                columns = per_point.row_scores(geometry, view.geometry, truth.sample.k, classes and classes.codes)
             scored = replace(found, scores={name: arrow.from_numpy(values) for name, values in columns.items()})
-            staging.write(
-                options.per_point,
-                partial(coordinates.write, suffix=options.per_point.suffix.lower(), coordinates=scored, report=report),
-            )
+            _stage(staging, options.per_point, scored, report)
         staging.commit()
     return result | {"notes": report.diagnostics["notes"], "warnings": report.diagnostics["warnings"]}
 
@@ -104,6 +89,10 @@ def _reserve(staging: Staging, per_point_path: Path | None, saved: dict[str, Pat
         staging.reserve(path, "--save-baselines")
 
 
+def _stage(staging: Staging, path: Path, result: Coordinates, report: Report) -> None:
+    staging.write(path, lambda partial: coordinates.write(partial, path.suffix.lower(), result, report))
+
+
 def _read_data(layout: Layout, options: EvaluateOptions, report: Report) -> tuple[Geometry, Source, MetricChoice]:
     """Options that the user leaves alone come from the record."""
     if options.data is None and not layout.source.format.startswith(("h5ad", "AnnData")):
@@ -111,9 +100,7 @@ def _read_data(layout: Layout, options: EvaluateOptions, report: Report) -> tupl
     recorded, reading_of_data, rows = layout.parameters, layout.reading_of_data(), layout.coordinates.rows
     name = options.metric or recorded.get("metric", "euclidean")
     if is_custom_metric(name) and not options.metric:
-        raise UsageError(
-            f"The record names a custom metric, and code is never loaded on a file's word. Pass --metric {name}."
-        )
+        raise UnnamedCodeError(f"The record of {layout.path}", name)
     metric = metrics.resolve(name, options.metric_arg or layout.metric_arguments(options.metric))
     selecting = changed(options.select)
     source = layouts.open_like(

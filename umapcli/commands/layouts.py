@@ -109,7 +109,7 @@ def find_column(name: str, option: str, rows: Rows, sources: list[tuple[Source, 
 
     if name in rows.kept:
         return rows.kept[name], False
-    for source, places in sources:
+    for source, places in reversed(sources) if name.endswith(".npy") else sources:  # a file goes with the data
         with translating(source.path):
             gene = None if name in source.column_names() else source.gene(name)
             if gene is None and name not in source.column_names() and not name.endswith(".npy"):

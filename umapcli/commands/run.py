@@ -27,9 +27,8 @@ def run(source: Path, options: RunOptions, display: Display) -> dict[str, Any]:
     embedding = options.embedding
     metric = metrics.resolve(embedding.data.graph.metric, embedding.data.graph.metric_arg)
     results.check_output(options.common.output, embedding.data.select.takes_subset, embedding.key)
-    with Job(
-        "run", options, options.common, [source, embedding.init.file, *data.side_files(embedding.data)], display
-    ) as job:
+    inputs = [source, embedding.init.file, *data.side_files(embedding.data)]
+    with Job("run", options, options.common, inputs, display) as job:
         output, graph_path = _claim(job, options)
         found = data.read(job, embedding.data, metric, embedding.init.n_components or DEFAULT_COMPONENTS)
         seed, rows = found.origin.seed, found.features.rows

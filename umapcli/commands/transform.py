@@ -11,7 +11,7 @@ from umapcli.artifacts import Coordinates, Model
 from umapcli.commands import data, results
 from umapcli.commands import metric as metrics
 from umapcli.commands.job import Job
-from umapcli.errors import InputError, UsageError
+from umapcli.errors import InputError, UnnamedCodeError, UsageError
 from umapcli.io import arrow, reading, stored
 from umapcli.io.source import Purpose
 from umapcli.numerics.space import MetricChoice
@@ -83,10 +83,7 @@ def _metric(model: Model, options: TransformOptions) -> MetricChoice:
             raise UsageError(f"{options.model} was fitted with --metric {name}. Leave out --metric.")
         return MetricChoice(name, {})
     if not (options.metric and is_custom_metric(options.metric)):
-        raise UsageError(
-            f"{options.model} was fitted with a custom metric, and code is never loaded on a file's word. "
-            f"Pass --metric {name}."
-        )
+        raise UnnamedCodeError(options.model, name)
     metric = metrics.load_custom(
         options.metric,
         {key: np.array(value) if isinstance(value, list) else value for key, value in model.metric_arguments.items()},

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from umapcli import runtime
-from umapcli.errors import UmapcliError, UsageError
+from umapcli.errors import UmapcliError, UnnamedCodeError, UsageError
 from umapcli.io import digests, reading, records
 from umapcli.io.records import Located
 from umapcli.io.source import Purpose
@@ -136,10 +136,7 @@ def _repeat(stage: Located, folder: Path, remade: dict[str, Path], custom_metric
     values = stage.with_moved_files(values, remade)
     if is_custom_metric(str(recorded.get("metric"))):
         if not custom_metric:
-            raise UsageError(
-                "The record names a custom metric, and code is never loaded on a file's word. "
-                f"Pass --metric {recorded['metric']}."
-            )
+            raise UnnamedCodeError("The record", recorded["metric"])
         values["metric"] = custom_metric
     values |= {"provenance": None, "graph": None, "plot": None, "output": folder / "output"} | (
         {"model": None} if command == "run" else {}

@@ -59,10 +59,23 @@ def is_text(kind: Any) -> bool:
     return any(test(kind) for test in (pa.types.is_string, pa.types.is_large_string, pa.types.is_string_view))
 
 
+def is_bytes(kind: Any) -> bool:
+    kind = getattr(kind, "storage_type", kind)
+    return any(test(kind) for test in (pa.types.is_binary, pa.types.is_large_binary, pa.types.is_fixed_size_binary))
+
+
 def as_text(column: Any) -> Any:
-    return (column.cast(column.type.value_type) if pa.types.is_dictionary(column.type) else column).cast(
-        pa.large_string()
-    )
+    """Bytes that are not UTF-8, such as UUIDs, become hexadecimal."""
+    if pa.types.is_dictionary(column.type):
+        column = column.cast(column.type.value_type)
+    try:
+        return column.cast(pa.large_string())
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+        texts = [
+            None if value is None else value.hex() if isinstance(value, bytes) else str(value)
+            for value in column.to_pylist()
+        ]
+        return pa.chunked_array([texts], pa.large_string())
 
 
 def ids_of(rows: Rows) -> Any:
@@ -92,7 +105,7 @@ def equal_to(column: Any, text: str) -> NDArray[np.bool_]:
     if pa.types.is_dictionary(column.type):
         column = column.cast(column.type.value_type)
     for spelling in (text, text.removesuffix(".0")):
-        with suppress(pa.ArrowInvalid):
+        with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
             return pc.equal(column, pa.scalar(spelling).cast(column.type)).fill_null(False).to_numpy()
     return np.zeros(len(column), bool)
 

@@ -41,7 +41,11 @@ def check_writable(path: Path, rows: Rows) -> None:
         raise UsageError(
             f"{path}: an NPY file cannot name the rows of a subset. Pass -o with .parquet, .csv, .tsv or .h5ad."
         )
-    nested = [name for name, column in rows.kept.items() if column.type.num_fields]
+    nested = [
+        name
+        for name, column in ({rows.id_name: rows.ids} | rows.kept).items()
+        if column is not None and column.type.num_fields
+    ]
     if nested and path.suffix.lower() not in (".parquet", ".npy"):
         raise UsageError(f"{path}: this format cannot hold the nested column {nested[0]!r}. Pass -o with .parquet.")
 
@@ -83,7 +87,8 @@ def write_table(path: Path, suffix: str, columns: dict[str, Any], report: Report
 
     names = _defused(arrow.from_strings([name.encode() for name in columns]), report).to_pylist()
     cells = [
-        _defused(arrow.as_text(column), report) if arrow.is_text(column.type) else column for column in table.columns
+        _defused(arrow.as_text(column), report) if arrow.is_text(column.type) or arrow.is_bytes(column.type) else column
+        for column in table.columns
     ]
     options = pyarrow.csv.WriteOptions(delimiter="," if suffix == ".csv" else "\t")
     pyarrow.csv.write_csv(pa.Table.from_arrays(cells, names), path, options)

@@ -109,7 +109,7 @@ def _settled(texts: Any, name: str, path: Path, select: SelectOptions) -> Any:
     if pa.types.is_binary(texts.type):
         raise InputError(f"{path}: column {name!r} is not UTF-8 text. Save the file again as UTF-8.")
     is_id = name == select.id or any(rule.fullmatch(name) for rule in (columns.ID_NAME, columns.INDEX_NAME))
-    if is_id or pc.any(pc.match_substring_regex(texts, r"^0\d+$")).as_py():
+    if is_id or pc.any(pc.match_substring_regex(texts, r"^(0\d+|\d{19,})$")).as_py():
         return as_typed(texts)
     plain = pc.utf8_trim_whitespace(texts if select.decimal == "." else pc.replace_substring(texts, ",", "."))
     if not any(columns.NUMBER_TEXT.fullmatch(text) for text in texts.slice(0, 200).to_pylist()):

@@ -27,6 +27,8 @@ EPOCHS_BY_SIZE = {10_000: 400, 200_000: 300, math.inf: 200}
 DENSMAP_EPOCH_FACTOR, DENSMAP_FROM_PROGRESS = 1.4, 0.45
 # Whatever its scale, a start is brought to this median radius, and its far rows to within this many such radii.
 START_RADIUS, MAX_START_RADII = 2.6, 3
+# On a line every pair that passes collides, which heats the layout.
+ONE_DIMENSION_RATE = 0.5
 # Separates rows that start at one point.
 JITTER = 1e-3
 SCALE_SAMPLE = 8192
@@ -45,11 +47,10 @@ def lay_out(graph: Graph, start: NDArray[np.float32], options: LayoutOptions, se
         default_epochs(graph.rows.count, options) if options.n_epochs is None else options.n_epochs,
     )
     largest = int(np.diff(adjacency.component_starts).max())
+    rate = options.learning_rate * (ONE_DIMENSION_RATE if start.shape[1] == 1 else 1)
     unit_curve = curve.unit_curve(options.min_dist, options.spread)
     schedule = (
-        Schedule()
-        .shortened(n_epochs)
-        .scaled(options.learning_rate, options.repulsion_strength, options.negative_sample_rate, largest)
+        Schedule().shortened(n_epochs).scaled(rate, options.repulsion_strength, options.negative_sample_rate, largest)
     )
     report.parameters |= flatten(options) | curve.in_layout_units(unit_curve, options.spread)._asdict()
     report.parameters |= {"n_epochs": n_epochs} | {
