@@ -21,9 +21,9 @@ from umapcli import runtime
 
 # Of the graph's arrays and the coordinates. Any change to them changes users' pictures: say so in the changelog.
 PINNED = {
-    "exact": "ad911837ef53dcb3",
-    "cells": "3afc0c84ce0e5cbe",
-    "pca": "68a955ad77eef0d3",
+    "exact": "8801ba1d2bdc1f82",
+    "cells": "a06f8a1b023ab010",
+    "pca": "2c76b09866e1d64c",
 }
 
 

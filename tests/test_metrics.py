@@ -17,8 +17,6 @@ N, D = 400, 45
 WEIGHTS = np.linspace(0.5, 3, D)
 SETS = ["jaccard", "dice", "sokalsneath", "matching", "rogerstanimoto", "sokalmichener", "russellrao", "yule"]
 ARGUMENTS = {"minkowski": ["p=3"], "wminkowski": ["p=1.5", f"w={','.join(map(str, WEIGHTS))}"]}
-# pynndescent compiles for many seconds for each metric, so it is tried on one that it ranks in each way.
-THROUGH_PYNNDESCENT = ["euclidean", "seuclidean", "cosine", "hellinger", "jensenshannon", "manhattan", "dice"]
 
 
 def rows_for(metric):
@@ -71,7 +69,7 @@ def test_metric_matches_scipy(cli, monkeypatch, metric, path):
     check(graph, true_distances(metric, rows), 0.95 if path == "cells" else 1)
 
 
-@pytest.mark.parametrize("metric, is_sparse", [*((metric, False) for metric in THROUGH_PYNNDESCENT), ("cosine", True)])
+@pytest.mark.parametrize("metric, is_sparse", [*((metric, False) for metric in METRICS), ("cosine", True)])
 @pytest.mark.xdist_group("pynndescent")
 def test_metric_matches_scipy_through_pynndescent(cli, monkeypatch, metric, is_sparse):
     rows = rows_for(metric)
@@ -81,13 +79,6 @@ def test_metric_matches_scipy_through_pynndescent(cli, monkeypatch, metric, is_s
         scipy.sparse.save_npz("rows.npz", scipy.sparse.csr_array(rows))
     graph = cli.graph("rows.npz" if is_sparse else rows, *options_for(metric), "--knn", "pynndescent")
     check(graph, true_distances(metric, rows), 0.95)
-
-
-@pytest.mark.xdist_group("pynndescent")
-def test_pynndescent_knows_every_metric_that_stands_in_for_ours():
-    from pynndescent.distances import named_distances
-
-    assert {metric.in_pynndescent for metric in METRICS.values()} <= named_distances.keys()
 
 
 @pytest.mark.parametrize("alias, name", ALIASES.items())

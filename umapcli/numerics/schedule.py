@@ -15,7 +15,7 @@ from umapcli.numerics.forces import PULLS
 EDGE_WEIGHT, DEFAULT_NEGATIVE_RATE = 2, 5
 # The guide acts on whole groups, and the more rows one has the more easily it tears. So the guide weakens with the
 # square root of the largest component's size beyond this, down to this share.
-GUIDE_ROWS, MIN_GUIDE_SHARE = 1000, 0.12
+GUIDE_ROWS, MIN_GUIDE_SHARE = 1000, 0.18
 # A step follows fewer edges than an epoch of the reference optimiser does; this many make up the difference.
 STEPS_PER_EPOCH = 3
 # A shorter run has no time to recover from the full heat, so its first rate and its momentum are lowered.
@@ -25,9 +25,9 @@ FULL_HEAT_EPOCHS = 200
 class Schedule(NamedTuple):
     progress: Any = (0, 0.3, 0.55, 0.75, 1)
     rate: Any = (1.25, 0.55, 0.5, 0.05, 0)
-    repulsion: Any = (0.35, 0.7, 1.1, 1.5, 1.5)
+    repulsion: Any = (0.3, 0.6, 1, 1.5, 1.5)
     negatives: Any = (12, 12, 16, 40, 40)
-    momentum: Any = (0.8, 0.945, 0.79, 0.3, 0.3)
+    momentum: Any = (0.8, 0.955, 0.79, 0.3, 0.3)
     core: Any = (0.02, 0.02, 0.02, 0.004, 0.004)
     guide: Any = (0.05, 0.05, 0.04, 0, 0)
 
