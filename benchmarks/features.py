@@ -44,7 +44,7 @@ def cases(source):
     if REAL.is_dir():
         bits = Input("hiv", "npz").make()
         yield (
-            "jaccard, HIV",
+            "jaccard",
             derived(bits, "few", lambda x: x[:3000]) if source.name == "small" else bits.path,
             ("--metric", "jaccard"),
             {"metric": "jaccard"},
@@ -106,7 +106,14 @@ def run(options):
     for source in (Input("small").make(), Input("fashion50").make()):
         for name, path, own_options, parameters in filter(lambda case: options.wants(case[0]), cases(source)):
             if source.name == "small":  # fills the peer's cache
-                peer("fast", path, THEIRS, random_state=42, **parameters)
+                peer(
+                    "fast",
+                    path,
+                    THEIRS,
+                    random_state=42,
+                    force_approximation_algorithm=name != "precomputed",
+                    **parameters,
+                )
             own, theirs = ours(path, OWN, *own_options), peer("fast", path, THEIRS, random_state=42, **parameters)
             scores = [quality(name, source, coordinates_of(output)) for output in (OWN, THEIRS)]
             recall = record_of(OWN)["diagnostics"]["knn_recall"] or ""

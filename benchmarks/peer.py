@@ -64,24 +64,21 @@ def umap_learn(matrix, is_fast, target=None, new=None, lists=None, **parameters)
     return layout if new is None else np.vstack([layout, model.transform(np.load(new))])
 
 
-def scanpy(path, is_fast):
+def scanpy(path):
+    """scanpy's preprocessing, then umap-learn fast, which is quicker than scanpy's own neighbours and layout."""
     import scanpy
     from inputs import scanpy_recipe
 
     data = scanpy.read_h5ad(path)
     scanpy_recipe(data)
-    if is_fast:
-        return umap_learn(data.obsm["X_pca"], True, random_state=1)
-    scanpy.pp.neighbors(data)
-    scanpy.tl.umap(data)
-    return data.obsm["X_umap"]
+    return umap_learn(data.obsm["X_pca"], True, random_state=1)
 
 
 def main(tool, source, output, text):
     warnings.simplefilter("ignore")
     parameters = json.loads(text)
-    if tool.startswith("scanpy"):
-        np.save(output, scanpy(source, is_fast=tool == "scanpy+fast"))
+    if tool == "scanpy":
+        np.save(output, scanpy(source))
         return
     grid = parameters.pop("grid", [{}])
     for path in parameters.pop("files", [source]):

@@ -40,7 +40,13 @@ def read_table(path: Path, select: SelectOptions) -> tuple[Any, tuple[str, ...]]
     names = [name.strip() for name in first] if has_header else [f"f{at}" for at in range(len(first))]
     names = [name or ("" if at == 0 else f"Unnamed: {at}") for at, name in enumerate(names)]
     # Read as text whatever may name a row, so that 007 is not taken for 7.
-    as_text = {names[0], select.id, *split_names(select.keep), *filter(columns.ID_NAME.fullmatch, names)} & {*names}
+    is_first_a_fraction = re.fullmatch(r"-?\d+\.\d+", delimited.cells(head[-1][1], separator)[0])
+    as_text = {
+        None if is_first_a_fraction else names[0],
+        select.id,
+        *split_names(select.keep),
+        *filter(columns.ID_NAME.fullmatch, names),
+    } & {*names}
     try:
         table = pyarrow.csv.read_csv(
             path,
@@ -51,7 +57,7 @@ def read_table(path: Path, select: SelectOptions) -> tuple[Any, tuple[str, ...]]
             ),
             pyarrow.csv.ParseOptions(
                 delimiter=separator,
-                newlines_in_values=any('"' in line for _, line in head),
+                newlines_in_values=any('"' in line for _, line in head[1:]),
                 invalid_row_handler=_skip_blank,
             ),
             pyarrow.csv.ConvertOptions(
@@ -61,7 +67,7 @@ def read_table(path: Path, select: SelectOptions) -> tuple[Any, tuple[str, ...]]
     except pa.ArrowInvalid as error:
         raise _explain(path, select, separator, error) from error
     table = _without_blank_rows(table)
-    if table.num_rows and TOTAL.fullmatch(last := table[0][-1].as_py()):
+    if table.num_rows and TOTAL.fullmatch(last := str(table[0][-1].as_py())):
         raise InputError(
             f"{path}: the last line starts with {last!r}, so it looks like a total, not a row. Remove or rename it."
         )
