@@ -16,7 +16,7 @@ from umapcli.io.table import as_typed
 from umapcli.options.declaring import split_names
 from umapcli.options.groups import SelectOptions
 
-BLOCK_BYTES, MIN_BLOCK_LINES = 1 << 22, 1024
+BLOCK_BYTES, MIN_BLOCK_LINES = 1 << 20, 512
 NUMBER = r"^\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*$"
 TOTAL = re.compile(r"\s*((grand )?totals?|sum):?\s*", re.I)
 MISSING = pyarrow.csv.ConvertOptions().null_values
