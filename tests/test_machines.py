@@ -187,7 +187,10 @@ def test_a_signal_leaves_earlier_outputs_intact(cli, number):
     cli("run", cli.save(normal(3000, 4)))
     before = visible_files()
     process = subprocess.Popen(
-        [COMMAND, "run", "data.npy", "-k", "9", "--n-epochs", "100000"], stderr=subprocess.PIPE, text=True
+        [COMMAND, "run", "data.npy", "-k", "9", "--n-epochs", "100000"],
+        stderr=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
     while not any(path.stat().st_size for path in Path().glob(".*.part") if path.exists()):
         assert process.poll() is None
