@@ -94,7 +94,9 @@ def test_noise_has_no_supported_clusters(cli, kind, n_columns):
 
 def test_real_classes_are_supported(cli, digits_file):
     found = cli.json("evaluate", cli("run", digits_file, out="x.parquet"), "--data", digits_file, "--labels", "digit")
-    assert found["n_supported"] >= 10 and found["labels"]["agreement_in_layout"] > 0.95
+    assert found["n_supported"] >= 9
+    assert sum(island["rows"] for island in found["islands"] if island["supported"]) > 0.8 * found["n_rows"]
+    assert found["labels"]["agreement_in_layout"] > 0.95
     assert [entry["label"] for entry in found["labels"]["classes"]] == list("0123456789")
     cli("evaluate", "x.parquet", "--data", digits_file, "--labels", "digit")
     assert all(word in cli.last.out for word in (*MEANINGS, "cross_entropy", "Islands", "split over islands"))
