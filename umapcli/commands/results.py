@@ -50,7 +50,4 @@ def check_output(path: Path | None, takes_subset: bool, key: str | None) -> None
         raise UsageError("--key takes a name without slashes, and needs -o with .h5ad.")
     if path:
         coordinates.check_suffix(path)
-    if path and takes_subset and path.suffix.lower() == ".npy":
-        raise UsageError(
-            f"{path}: an NPY file cannot name the rows of a subset. Pass -o with .parquet, .csv, .tsv or .h5ad."
-        )
+        coordinates.check_names_rows(path, takes_subset)

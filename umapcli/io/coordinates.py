@@ -33,14 +33,18 @@ def check_suffix(path: Path, allowed: tuple[str, ...] = SUFFIXES, option: str = 
         raise UsageError(f"{option} {path}: the suffix chooses the format, and must be one of {', '.join(allowed)}.")
 
 
+def check_names_rows(path: Path, is_subset: bool) -> None:
+    if path.suffix.lower() == ".npy" and is_subset:
+        raise UsageError(
+            f"{path}: an NPY file cannot name the rows of a subset. Pass -o with .parquet, .csv, .tsv or .h5ad."
+        )
+
+
 def check_writable(path: Path, rows: Rows) -> None:
     """Refuse before the work what could not be written after it."""
     if clash := [name for name in (rows.id_name, *rows.kept) if re.fullmatch(AXIS_NAMES[0], name)]:
         raise UsageError(f"The column {clash[0]!r} has the name of a coordinate. Leave it out of --keep and --id.")
-    if path.suffix.lower() == ".npy" and rows.numbers is not None:
-        raise UsageError(
-            f"{path}: an NPY file cannot name the rows of a subset. Pass -o with .parquet, .csv, .tsv or .h5ad."
-        )
+    check_names_rows(path, rows.numbers is not None)
     nested = [
         name
         for name, column in ({rows.id_name: rows.ids} | rows.kept).items()
