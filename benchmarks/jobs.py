@@ -17,7 +17,7 @@ READ = (
 IMPORTS = "import anndata, scipy.sparse, pyarrow.csv, pyarrow.feather, pyarrow.parquet, pyarrow.dataset"
 OUR_READ = "s = reading.open_source(Path(path), SelectOptions()); s.load(s.choose(Purpose()))"
 OUR_IMPORTS = (
-    "from pathlib import Path; from umapcli import runtime; runtime.configure(None, None, None); "
+    "from pathlib import Path; "
     "from umapcli.io import reading, single_cell, text; from umapcli.io.source import Purpose; "
     "from umapcli.options.groups import SelectOptions"
 )

@@ -148,7 +148,7 @@ assert execute(["run", "data.npy", "-o", "x.parquet"]) == 0
 import numba, pyarrow, threadpoolctl
 blas = max(pool["num_threads"] for pool in threadpoolctl.threadpool_info())
 arrow = [pyarrow.cpu_count(), pyarrow.io_thread_count()]
-print(json.dumps([runtime.limits.threads, numba.get_num_threads(), blas, *arrow]))
+print(json.dumps([runtime.limits().threads, numba.get_num_threads(), blas, *arrow]))
 """
 
 

@@ -94,7 +94,6 @@ def _evaluate_forces(squares: F32, fitted: Curve, core: float, out: F32x2) -> No
 def force_terms():
     """The layout kernel's own two terms, as forces along the line between two points: positive pushes apart."""
     kernel = Kernel(_evaluate_forces)
-    kernel.name += "_in_tests"
 
     def terms(radii, fitted, core=0.0):
         out = np.empty((2, len(radii)), np.float32)

@@ -16,7 +16,8 @@ import pytest
 from conftest import COMMAND
 from helpers import blobs, normal
 
-from umapcli.commands.workers import Share, run_all
+from umapcli.commands.workers import run_all
+from umapcli.runtime import Limits
 
 QUICK = ("--n-epochs", 20)
 
@@ -73,7 +74,7 @@ def test_batch_resumes_after_a_kill(cli, number):
 
 def test_a_worker_that_dies_costs_only_its_task():
     results = {}
-    run_all(signal.raise_signal, [signal.SIGKILL, signal.SIGWINCH], 1, Share(1, 1 << 30, None), results.__setitem__)
+    run_all(signal.raise_signal, [signal.SIGKILL, signal.SIGWINCH], 1, Limits(1, 1 << 30, None), results.__setitem__)
     assert "killed" in results[signal.SIGKILL] and results[signal.SIGWINCH] is None
 
 

@@ -69,7 +69,7 @@ def record_of(
             "versions": versions(),
             "platform": f"{sys.platform} {platform.machine()}",
             "cpu": cache.cpu()[0],
-            "threads": runtime.limits.threads,
+            "threads": runtime.limits().threads,
             "kernels_compiled": len(cache.compiled),
         },
         "parents": files["parents"],

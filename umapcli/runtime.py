@@ -4,8 +4,9 @@ import math
 import os
 import resource
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NoReturn
@@ -15,39 +16,62 @@ CGROUP_MEMBERSHIP = Path("/proc/self/cgroup")
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "NUMBA_NUM_THREADS", "SLURM_CPUS_PER_TASK")
 
 
-@dataclass
+@dataclass(frozen=True)
 class Limits:
-    threads: int = 1
-    memory: int = sys.maxsize  # bytes
+    threads: int
+    memory: int  # bytes
     tmp_dir: Path | None = None
 
+    @classmethod
+    def allotted(cls, threads: int | None = None, memory: int | None = None, tmp_dir: Path | None = None) -> "Limits":
+        """What is not given is what this process has been allotted."""
+        return cls(threads or allotted_cpus(), memory or allotted_memory(), tmp_dir)
 
-limits = Limits()
+
+# Each call has its own, so that two threads of one program can embed under different limits.
+_limits: ContextVar[Limits] = ContextVar("limits")
+_announcer: ContextVar[Callable[[str], None] | None] = ContextVar("announcer", default=None)
 
 
-def configure(threads: int | None, memory: int | None, tmp_dir: Path | None) -> None:
-    """Settle the limits. Libraries read their thread counts when they load, so this comes before any of them."""
-    limits.threads = threads or allotted_cpus()
-    limits.memory = memory or allotted_memory()
-    limits.tmp_dir = tmp_dir
-    os.environ["OMP_NUM_THREADS"] = str(limits.threads)  # Arrow reads this too
-    os.environ["ARROW_IO_THREADS"] = str(limits.threads)
+def limits() -> Limits:
+    return _limits.get(None) or Limits.allotted()
+
+
+@contextmanager
+def within(new_limits: Limits) -> Iterator[None]:
+    token = _limits.set(new_limits)
+    try:
+        yield
+    finally:
+        _limits.reset(token)
+
+
+@contextmanager
+def announcing(announcer: Callable[[str], None]) -> Iterator[None]:
+    token = _announcer.set(announcer)
+    try:
+        yield
+    finally:
+        _announcer.reset(token)
+
+
+def announce(text: str) -> None:
+    """Tell the user why the machine is busy. Unlike a note, this is no part of any result."""
+    if announcer := _announcer.get():
+        announcer(text)
+
+
+def configure_libraries(threads: int) -> None:
+    """Only for a process of our own. Libraries read their thread counts when they load, so this comes first."""
+    os.environ["OMP_NUM_THREADS"] = str(threads)  # Arrow reads this too
+    os.environ["ARROW_IO_THREADS"] = str(threads)
     if "numba" not in sys.modules:  # once loaded, numba refuses a change
-        os.environ["NUMBA_NUM_THREADS"] = str(limits.threads)
+        os.environ["NUMBA_NUM_THREADS"] = str(threads)
     for name in ("NUMBA_DISABLE_JIT", "NUMBA_BOUNDSCHECK", "NUMBA_OPT", "NUMBA_DEBUGINFO"):
         os.environ.pop(name, None)  # aids to debugging other programs; a kernel cannot be built under them
     # BLAS is only ever called from our own worker threads.
     for name in ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"):
         os.environ[name] = "1"
-
-
-@contextmanager
-def at_most_memory(n_bytes: int) -> Iterator[None]:
-    before, limits.memory = limits.memory, min(limits.memory, n_bytes)
-    try:
-        yield
-    finally:
-        limits.memory = before
 
 
 def exit_now(code: int) -> NoReturn:

@@ -40,8 +40,9 @@ def command(app: typer.Typer, panel: str, *examples: str) -> Callable[[Callable[
             if values.get("config"):
                 values |= _configured(values["config"], context, set(values))
             options, machine = settings.build(declared.annotation, values), settings.build(MachineOptions, values)
-            runtime.configure(machine.threads, machine.memory_bytes, machine.tmp_dir)
-            with display_for(machine) as display:
+            limits = runtime.Limits.allotted(machine.threads, machine.memory_bytes, machine.tmp_dir)
+            runtime.configure_libraries(limits.threads)
+            with runtime.within(limits), display_for(machine) as display:
                 printout = function(*given, options, display)
             if printout and values["json"]:
                 print(json.dumps(printout.result, indent=2, allow_nan=False))

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from umapcli import __version__, runtime
-from umapcli.commands.workers import Share, run_all
+from umapcli.commands.workers import run_all
 from umapcli.errors import InputError, OutputError, TooLargeError, UmapcliError, UnnamedCodeError, UsageError, describe
 from umapcli.io import records, sheets
 from umapcli.io.atomic import Staging
@@ -132,7 +132,7 @@ def _input_of(record_path: Path) -> Path | None:
 
 def _run_tasks(tasks: list[Task], report: Report) -> dict[str, Outcome]:
     """Data sets run side by side. One that outweighs a thread's share of the work, or of the memory, runs alone."""
-    threads, memory, outcomes = runtime.limits.threads, runtime.limits.memory, dict[str, Outcome]()
+    threads, memory, outcomes = runtime.limits().threads, runtime.limits().memory, dict[str, Outcome]()
     sizes = {task.name: _size(task.source) for task in tasks}
 
     def run_together(some: list[Task], n_workers: int) -> None:
@@ -145,7 +145,7 @@ def _run_tasks(tasks: list[Task], report: Report) -> dict[str, Outcome]:
                 report.display.message(f"{task.name}: {status}. {outcome.message}".strip(), bool(outcome.message))
                 report.advance(1 / len(tasks))
 
-        share = Share(max(1, threads // n_workers), memory // n_workers, runtime.limits.tmp_dir)
+        share = runtime.Limits(max(1, threads // n_workers), memory // n_workers, runtime.limits().tmp_dir)
         run_all(_perform, sorted(some, key=lambda task: -sizes[task.name]), n_workers, share, finished)
 
     light = [task for task in tasks if sizes[task.name] * min(threads, len(tasks)) <= 1.5 * sum(sizes.values())]

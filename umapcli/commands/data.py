@@ -11,7 +11,6 @@ from umapcli.commands.job import Job
 from umapcli.errors import InputError, TooLargeError, UsageError
 from umapcli.io import archive, digests, reading, stored
 from umapcli.io.source import Choice, Purpose, Source
-from umapcli.numerics.jit import cache
 from umapcli.numerics.metrics import PRECOMPUTED
 from umapcli.numerics.space import MetricChoice
 from umapcli.options.commands import DataOptions
@@ -20,7 +19,7 @@ from umapcli.options.groups import GraphOptions, PrepareOptions, SelectOptions
 from umapcli.report import Report
 from umapcli.settings import flatten
 from umapcli.stages import budget
-from umapcli.stages.graph import REWEIGHTING, GraphBuilder
+from umapcli.stages.graph import ALGORITHM_VERSION, REWEIGHTING, GraphBuilder
 from umapcli.stages.prepare import DEFAULT_COMPONENTS, PCA_METRICS
 
 
@@ -100,7 +99,7 @@ def size_of(source: Source, choice: Choice, options: DataOptions, n_components: 
 
 
 def refuse_if_too_large(path: Path, size: budget.Size) -> None:
-    needed, limit = budget.estimate(size)[0], runtime.limits.memory
+    needed, limit = budget.estimate(size)[0], runtime.limits().memory
     if needed > limit:
         raise TooLargeError(
             f"{path}: {size.n_rows:,} rows need about {budget.in_words(needed)} of memory, but the limit is "
@@ -152,7 +151,7 @@ def _origin(features: Features, options: DataOptions, metric: MetricChoice, seed
         [features.kind, features.has_pca, features.selection, features.names],
         digests.of_columns(features),
         given | flatten(options.graph) | {"metric": metric.name, "metric_arg": metric.plain_arguments},
-        [metric.source_sha256, seed, __version__, cache.source_digest()],
+        [metric.source_sha256, seed, __version__, ALGORITHM_VERSION],
     ]
     if features.graph:
         return Lineage(seed, features.sha256, digests.of_json(shaping), features.graph.lineage.options, {}, {})

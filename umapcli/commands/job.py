@@ -1,5 +1,6 @@
 """The frame of every command that writes files: claim the paths first, write, and record last."""
 
+import contextvars
 import copy
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -114,7 +115,10 @@ class Job:
             self.write(path, option, writer)
         else:
             self.pending.append(
-                self.background.submit(lambda: self.add_output(path, option, self.staging.write(path, writer)))
+                self.background.submit(
+                    contextvars.copy_context().run,
+                    lambda: self.add_output(path, option, self.staging.write(path, writer)),
+                )
             )
 
     def claim_folder(self, outputs: list[Path], with_records: list[Path]) -> None:

@@ -39,7 +39,7 @@ def transform(source: Path, options: TransformOptions, display: Display) -> dict
             purpose = Purpose(
                 False, selection=parameters["use"], features=None if model.names_are_genes else model.names
             )
-            with runtime.at_most_memory(READING_MEMORY):
+            with runtime.within(replace(runtime.limits(), memory=min(runtime.limits().memory, READING_MEMORY))):
                 features = reading.read_features(
                     opened, reading.choose(opened, purpose, job.report), purpose, job.report
                 )

@@ -95,7 +95,7 @@ def _status(record: Located, entry: dict[str, Any]) -> str:
 def _rerun(record: Located, options: VerifyOptions, display: Display) -> dict[str, Any]:
     remade: dict[str, Path] = {}
     outputs, versions = [], dict[str, Any]()
-    with tempfile.TemporaryDirectory(prefix="umapcli-", dir=runtime.limits.tmp_dir) as scratch:
+    with tempfile.TemporaryDirectory(prefix="umapcli-", dir=runtime.limits().tmp_dir) as scratch:
         for number, stage in enumerate(record.chain()):
             if all(entry["sha256"] in remade for entry in stage.content["outputs"]):  # two later stages share it
                 continue

@@ -4,21 +4,18 @@ import importlib
 import pkgutil
 from pathlib import Path
 
-from umapcli import numerics
+from umapcli import numerics, stages
 from umapcli.errors import OutputError
 from umapcli.numerics.jit import KERNELS, cache
 from umapcli.options.groups import MachineOptions
 from umapcli.report import Display, Report, counted
 
-# These wrap code that numba compiles anew in each process, and hold no kernels.
-WITHOUT_KERNELS = ("custom", "nndescent")
-
 
 def warmup(options: MachineOptions, display: Display) -> Path:
     """Returns the folder that holds the kernels."""
-    for module in pkgutil.iter_modules(numerics.__path__):
-        if module.name not in WITHOUT_KERNELS:
-            importlib.import_module(f"{numerics.__name__}.{module.name}")
+    for package in (numerics, stages):
+        for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
+            importlib.import_module(module.name)
     report = Report(display)
     with report.stage("compile"):
         for kernel in KERNELS:

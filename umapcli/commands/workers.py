@@ -5,24 +5,17 @@ import signal
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from multiprocessing.connection import Connection, wait
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from umapcli import runtime
 from umapcli.errors import Terminated, raise_on_signals
-
-
-class Share(NamedTuple):
-    threads: int
-    memory: int
-    tmp_dir: Path | None
 
 
 def run_all(
     function: Callable[[Any], Any],
     tasks: Sequence[Any],
     n_workers: int,
-    share: Share,
+    share: runtime.Limits,
     finished: Callable[[Any, Any], None],
 ) -> None:
     """`finished` gets each task with its result, or with a sentence on how its worker died."""
@@ -64,10 +57,10 @@ def _answer(line: Any, processes: dict[Any, Any]) -> Any:
         return f"Its process {cause}."
 
 
-def _serve(function: Callable[[Any], Any], line: Connection, share: Share) -> None:
+def _serve(function: Callable[[Any], Any], line: Connection, share: runtime.Limits) -> None:
     raise_on_signals()
-    runtime.configure(*share)
-    with suppress(EOFError, OSError, Terminated):  # the parent has finished, or has gone
+    runtime.configure_libraries(share.threads)
+    with runtime.within(share), suppress(EOFError, OSError, Terminated):  # the parent has finished, or has gone
         while True:
             line.send(function(line.recv()))
     runtime.exit_now(0)

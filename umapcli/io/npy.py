@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from umapcli.errors import InputError
 from umapcli.io import sparse
 from umapcli.io.source import Candidate, Choice, Loaded, Purpose, Source
+from umapcli.numerics import storage
 from umapcli.options.groups import SelectOptions
 from umapcli.report import listed
 
@@ -39,8 +40,9 @@ def member_headers(path: Path) -> dict[str, tuple[tuple[int, ...], np.dtype]]:
 
 def map_array(path: Path, kinds: str = "biuf") -> NDArray:
     with path.open("rb") as file:
-        shape, dtype, _ = read_header(file)
-        missing = file.tell() + math.prod(shape) * dtype.itemsize - path.stat().st_size
+        shape, dtype, is_fortran = read_header(file)
+        offset = file.tell()
+    missing = offset + math.prod(shape) * dtype.itemsize - path.stat().st_size
     if dtype.hasobject:
         raise InputError(
             f"{path}: an object array, which only unpickling could read. Save it with a numeric or str dtype."
@@ -49,7 +51,8 @@ def map_array(path: Path, kinds: str = "biuf") -> NDArray:
         raise InputError(f"{path}: holds {dtype}, not real numbers. Save a numeric array.")
     if missing > 0:
         raise InputError(f"{path}: truncated, {missing:,} bytes short of its header's shape. Write or copy it again.")
-    return np.asarray(np.load(path, mmap_mode="r" if math.prod(shape) else None))
+    with path.open("rb") as file:
+        return storage.map_file(file, offset, shape, dtype, is_fortran)
 
 
 def _candidate(name: str, shape: tuple[int, ...], dtype: np.dtype) -> Candidate:

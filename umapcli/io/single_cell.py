@@ -196,6 +196,6 @@ def _upgraded(path: Path, opened: Any) -> Any:
     opened.close()
     with warnings.catch_warnings(action="ignore"):
         old = anndata.read_h5ad(path)
-        root = open_hdf5(tempfile.TemporaryFile(dir=runtime.limits.tmp_dir), "w")  # noqa: SIM115  (lives as long as `root`)
+        root = open_hdf5(tempfile.TemporaryFile(dir=runtime.limits().tmp_dir), "w")  # noqa: SIM115  (lives as long as `root`)
         anndata.io.write_elem(root, "/", old)
     return root

@@ -26,7 +26,7 @@ def _streams() -> int:
 
 def candidates(points: Points, members: NDArray[np.int32], name: str, length: int, seed: int) -> NDArray[np.int32]:
     """For each member, at least `length` rows that may be its neighbours; -1 pads."""
-    os.environ["LOKY_MAX_CPU_COUNT"] = str(runtime.limits.threads)  # its trees are built on joblib's threads
+    os.environ["LOKY_MAX_CPU_COUNT"] = str(runtime.limits().threads)  # its trees are built on joblib's threads
     import pynndescent
 
     data: Any = points.rows[members]

@@ -1,6 +1,8 @@
 """One pool of threads for all kernels. Callers cut work so that results never depend on which thread does what."""
 
+import contextvars
 import itertools
+import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -20,7 +22,7 @@ _state = threading.local()
 
 def thread_count() -> int:
     """How many threads the caller may use: one, if it is already a task of the pool."""
-    return 1 if getattr(_state, "busy", False) else runtime.limits.threads
+    return 1 if getattr(_state, "busy", False) else runtime.limits().threads
 
 
 def each(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
@@ -39,7 +41,9 @@ def each(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Resu
         except BaseException as failure:
             failures.append(failure)
 
-    helpers = [_pool(runtime.limits.threads).submit(work) for _ in range(n_threads - 1)]
+    helpers = [
+        _pool(runtime.limits().threads).submit(contextvars.copy_context().run, work) for _ in range(n_threads - 1)
+    ]
     work()
     wait([helper for helper in helpers if not helper.cancel()])
     if failures:
@@ -73,3 +77,7 @@ def _busy() -> Iterator[None]:
 @cache
 def _pool(n_threads: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(n_threads - 1)
+
+
+# A forked child has none of its parent's threads.
+os.register_at_fork(after_in_child=_pool.cache_clear)

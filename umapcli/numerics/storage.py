@@ -5,7 +5,7 @@ import mmap
 import os
 import tempfile
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import IO, Any, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -25,8 +25,18 @@ CACHE_LINE = 64
 MAX_STREAMED_BYTES = 64 << 20
 
 
+class FileMapping(mmap.mmap):
+    """A mapping that we made, whose file holds all of its content. A caller's may hold edits that its file lacks."""
+
+
+def map_file(file: IO[bytes], offset: int, shape: tuple[int, ...], dtype: np.dtype, is_fortran: bool) -> NDArray:
+    """A read-only array over part of an open file."""
+    mapping = FileMapping(file.fileno(), 0, access=mmap.ACCESS_READ)
+    return np.frombuffer(mapping, dtype, math.prod(shape), offset).reshape(shape, order="F" if is_fortran else "C")
+
+
 def is_resident(n_bytes: float) -> bool:
-    return n_bytes <= min(MAX_RESIDENT_BYTES, runtime.limits.memory * MAX_RESIDENT_SHARE)
+    return n_bytes <= min(MAX_RESIDENT_BYTES, runtime.limits().memory * MAX_RESIDENT_SHARE)
 
 
 def allocate(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray:
@@ -36,13 +46,13 @@ def allocate(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray:
         roomy = np.zeros(count + CACHE_LINE // size, dtype)
         return roomy[-roomy.ctypes.data % CACHE_LINE // size :][:count].reshape(shape)
     try:
-        with tempfile.TemporaryFile(dir=runtime.limits.tmp_dir) as file:
+        with tempfile.TemporaryFile(dir=runtime.limits().tmp_dir) as file:
             if hasattr(os, "posix_fallocate"):  # so that a full disk is an error now, not a bus error later
                 os.posix_fallocate(file.fileno(), 0, n_bytes)
             file.truncate(n_bytes)
-            return np.frombuffer(mmap.mmap(file.fileno(), n_bytes), dtype).reshape(shape)
+            return np.frombuffer(FileMapping(file.fileno(), n_bytes), dtype).reshape(shape)
     except OSError as error:
-        folder = runtime.limits.tmp_dir or tempfile.gettempdir()
+        folder = runtime.limits().tmp_dir or tempfile.gettempdir()
         raise OutputError(
             f"{folder}: cannot hold a scratch file of {n_bytes / 1e9:.1f} GB ({error.strerror}). "
             "Pass another --tmp-dir."
@@ -52,7 +62,7 @@ def allocate(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray:
 def release(array: NDArray) -> None:
     """Hand a mapped array's pages back to the system. They return from the file if they are read again."""
     owner: Any = array
-    while owner is not None and not isinstance(owner, mmap.mmap):
+    while owner is not None and not isinstance(owner, FileMapping):
         owner = owner.obj if isinstance(owner, memoryview) else getattr(owner, "base", None)
     if owner is not None and array.size and array.flags.c_contiguous:
         offset = array.ctypes.data - np.frombuffer(owner, np.uint8).ctypes.data

@@ -28,7 +28,7 @@ def lay_out(name: str, data: Geometry, n_components: int, seed: int) -> NDArray[
 
     found, distances = data.nearest_of_all(min(3 * PERPLEXITY, data.count - 1))
     neighbors = nearest_neighbors.PrecomputedNeighbors(found, distances.astype(np.float64))
-    threads = runtime.limits.threads
+    threads = runtime.limits().threads
     affinities = affinity.PerplexityBasedNN(
         knn_index=neighbors, perplexity=min(PERPLEXITY, found.shape[1] / 3), n_jobs=threads
     )

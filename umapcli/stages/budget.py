@@ -37,7 +37,7 @@ def estimate(size: Size) -> tuple[int, int]:
     scratch = max(
         sum(array for array in arrays if not storage.is_resident(array)) for arrays in (searching, laying_out)
     )
-    return int(BASE_BYTES + THREAD_BYTES * runtime.limits.threads + n * per_row + resident), int(scratch)
+    return int(BASE_BYTES + THREAD_BYTES * runtime.limits().threads + n * per_row + resident), int(scratch)
 
 
 def in_words(n_bytes: float) -> str:

@@ -18,6 +18,8 @@ from umapcli.stages import fuzzy, neighbors, precomputed, supervision
 from umapcli.stages.neighbors import Searcher
 from umapcli.stages.prepare import choose_recipe, prepare
 
+# Part of every graph's digest. Raise it when the same data and options would give another graph, so none is reused.
+ALGORITHM_VERSION = 2
 # The graph options that act after the search.
 REWEIGHTING = ("local_connectivity", "set_op_mix_ratio", "target", "target_type", "target_weight")
 

@@ -42,16 +42,16 @@ def target_machine() -> llvm.TargetMachine:
 
 
 @cache
-def source_digest() -> str:
-    """Of all the numerical code, since a kernel inlines helpers and constants from other files."""
-    sources = sorted(Path(__file__).parents[1].rglob("*.py"))
+def compiler_digest() -> str:
+    """Of this package, which turns kernels into machine code."""
+    sources = sorted(Path(__file__).parent.glob("*.py"))
     return hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()
 
 
 @cache
 def folder_name() -> str:
-    """A digest of all that shapes the machine code."""
-    shaping = repr((source_digest(), llvmlite.__version__, llvm.get_process_triple(), cpu()))
+    """A digest of all that shapes the machine code, besides the kernel itself."""
+    shaping = repr((compiler_digest(), llvmlite.__version__, llvm.get_process_triple(), cpu()))
     return f"kernels-{hashlib.sha256(shaping.encode()).hexdigest()[:20]}"
 
 

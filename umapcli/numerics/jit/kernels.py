@@ -10,6 +10,7 @@ import numpy as np
 
 from umapcli.numerics import parallel
 from umapcli.numerics.jit import cache
+from umapcli.numerics.jit.fingerprint import fingerprint
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Key = TypeVar("Key", bound=Hashable)
@@ -22,8 +23,12 @@ _loading = threading.Lock()
 class Kernel:
     def __init__(self, function: Callable[..., None]) -> None:
         self.function = function
-        self.name = f"{function.__module__.rpartition('.')[2]}_{function.__name__}"
         KERNELS.append(self)
+
+    @functools.cached_property
+    def name(self) -> str:
+        """Its cache file and its symbol. Only kernels that compile from the very same things share a name."""
+        return f"{self.function.__name__.strip('_')}_{fingerprint(self.function)[:24]}"
 
     def __call__(self, *arguments: Any) -> None:
         self.load()(*_flatten(fields_of(self.function), arguments))
@@ -110,9 +115,6 @@ def variants(keys: Iterable[Key]) -> Callable[[Callable[[Key], Callable[..., Non
     """Replace a factory by its kernels, one for each key. What a kernel closes over is a compile-time constant."""
 
     def specialise(factory: Callable[[Key], Callable[..., None]]) -> dict[Key, Kernel]:
-        made = {key: Kernel(factory(key)) for key in keys}
-        for number, made_kernel in enumerate(made.values()):
-            made_kernel.name += f"_{number}"
-        return made
+        return {key: Kernel(factory(key)) for key in keys}
 
     return specialise
