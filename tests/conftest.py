@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 from hypothesis import HealthCheck, settings
+from remedies import offered_options
 
 from umapcli.cli.main import execute
 
@@ -54,6 +55,12 @@ class Cli:
         message = outcome.err.splitlines()[-1]
         assert message.startswith("Error: ") and "unexpected" not in message.split(":")[1]
         assert sorted(self.folder.rglob("*")) == before
+        return message
+
+    def follow(self, command, *arguments, code=1):
+        """Must fail, and then succeed with the options that the message offers. Returns the message."""
+        message = self.fails(command, *arguments, code=code)
+        self(command, *arguments, *offered_options(command, message))
         return message
 
     def save(self, array, name="data.npy"):

@@ -146,8 +146,7 @@ def test_baselines_are_scored_beside_the_layout_and_saved(cli, digits):
 
 def test_a_missing_extra_gives_the_install_command(cli, monkeypatch):
     monkeypatch.setattr("importlib.util.find_spec", lambda name: None)
-    assert "pip install '.[tsne]'" in cli.fails("evaluate", "x.npy", "--baseline", "tsne")
-    assert "pip install '.[plot]'" in cli.fails("plot", "x.npy", "-o", "x.png")
+    assert "pip install openTSNE" in cli.fails("evaluate", "x.npy", "--baseline", "tsne")
 
 
 def test_sweep(cli, monkeypatch):

@@ -11,7 +11,7 @@ from scipy.stats import rankdata
 from sklearn.metrics.pairwise import haversine_distances
 from sklearn.neighbors import kneighbors_graph
 
-from umapcli.numerics.metrics import ALIASES, METRICS
+from umapcli.stages.metrics.table import ALIASES, METRICS
 
 N, D = 400, 45
 WEIGHTS = np.linspace(0.5, 3, D)
@@ -60,8 +60,8 @@ def options_for(metric):
 def test_metric_matches_scipy(cli, monkeypatch, metric, path):
     rows = rows_for(metric)
     if path == "sparse":
-        monkeypatch.setattr("umapcli.numerics.space.MAX_EXPANDED_BYTES", 0)
-        monkeypatch.setattr("umapcli.numerics.space.MAX_EXPANSION", 0)
+        monkeypatch.setattr("umapcli.stages.metrics.fitted.MAX_EXPANDED_BYTES", 0)
+        monkeypatch.setattr("umapcli.stages.metrics.fitted.MAX_EXPANSION", 0)
         scipy.sparse.save_npz("rows.npz", scipy.sparse.csr_array(rows))
     graph = cli.graph(
         "rows.npz" if path == "sparse" else rows, *options_for(metric), "--knn", path.replace("sparse", "exact")
@@ -70,12 +70,13 @@ def test_metric_matches_scipy(cli, monkeypatch, metric, path):
 
 
 @pytest.mark.parametrize("metric, is_sparse", [*((metric, False) for metric in METRICS), ("cosine", True)])
+@pytest.mark.slow
 @pytest.mark.xdist_group("pynndescent")
 def test_metric_matches_scipy_through_pynndescent(cli, monkeypatch, metric, is_sparse):
     rows = rows_for(metric)
     if is_sparse:
-        monkeypatch.setattr("umapcli.numerics.space.MAX_EXPANDED_BYTES", 0)
-        monkeypatch.setattr("umapcli.numerics.space.MAX_EXPANSION", 0)
+        monkeypatch.setattr("umapcli.stages.metrics.fitted.MAX_EXPANDED_BYTES", 0)
+        monkeypatch.setattr("umapcli.stages.metrics.fitted.MAX_EXPANSION", 0)
         scipy.sparse.save_npz("rows.npz", scipy.sparse.csr_array(rows))
     graph = cli.graph("rows.npz" if is_sparse else rows, *options_for(metric), "--knn", "pynndescent")
     check(graph, true_distances(metric, rows), 0.95)

@@ -11,10 +11,11 @@ from hypothesis import strategies as st
 from sklearn.decomposition import PCA
 from sklearn.manifold import trustworthiness
 
-from umapcli.numerics import curve, elementary, forces, linalg, pca
-from umapcli.numerics.forces import Curve
+from umapcli.numerics import elementary, linalg, pca
 from umapcli.numerics.jit import F32, F32x2, Kernel
 from umapcli.numerics.jit.lanes import load, store
+from umapcli.stages.layout import curve, forces
+from umapcli.stages.layout.forces import Curve
 
 
 def reference_graph(data, n_neighbors=15, **parameters):
@@ -144,8 +145,8 @@ def test_recorded_recall_is_the_true_one(cli, search):
 
 
 def test_falling_short_of_the_recall_is_said_and_recorded(cli, monkeypatch):
-    monkeypatch.setattr("umapcli.numerics.cells.MIN_CANDIDATE_CAP", 300)
-    monkeypatch.setattr("umapcli.numerics.cells.MAX_WORDS_PER_ROW", 0)
+    monkeypatch.setattr("umapcli.stages.neighbors.cells.MIN_CANDIDATE_CAP", 300)
+    monkeypatch.setattr("umapcli.stages.neighbors.cells.MAX_WORDS_PER_ROW", 0)
     cli.graph(normal(5000, 60), "--knn", "cells")
     diagnostics = cli.record("built.npz")["diagnostics"]
     assert diagnostics["knn_recall"] < 0.95
@@ -153,7 +154,7 @@ def test_falling_short_of_the_recall_is_said_and_recorded(cli, monkeypatch):
 
 
 def test_two_levels_of_cells_reach_the_recall(cli, monkeypatch):
-    monkeypatch.setattr("umapcli.numerics.cells.MAX_FLAT_CENTRES", 40)
+    monkeypatch.setattr("umapcli.stages.neighbors.cells.MAX_FLAT_CENTRES", 40)
     data = blobs(30_000, 6, centres=20, apart=3)[0]
     assert overlap(cli.graph(data)["knn_indices"][:, 1:], nearest(data, 14)) > 0.95
 

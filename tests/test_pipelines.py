@@ -16,7 +16,7 @@ import pytest
 from conftest import COMMAND
 from helpers import blobs, normal
 
-from umapcli.commands.workers import run_all
+from umapcli.commands.support.workers import run_all
 from umapcli.runtime import Limits
 
 QUICK = ("--n-epochs", 20)
@@ -54,7 +54,9 @@ def test_batch_skips_only_what_is_up_to_date(cli):
     Path("out/b.umap.parquet").write_text("truncated")
     os.remove("out/c.umap.parquet.json")
     os.remove("out/d.umap.graph.npz")
-    assert done() == "abcd" and done("--min-dist", 0.2) == "abcde"
+    assert cli.process("batch", *sources, *QUICK, "-o", "out").returncode == 1
+    assert statuses() == {"a": "done", "b": "failed", "c": "failed", "d": "done", "e": "up to date"}
+    assert done("--force") == "abcde" and done("--min-dist", 0.2) == "abcde"
     os.mkdir("later")
     kept, sources = Path("out/a.umap.parquet").read_bytes(), [cli.save(normal(100, 5, 7), "later/a.npy")]
     assert done() == "later_a" and Path("out/a.umap.parquet").read_bytes() == kept

@@ -136,7 +136,8 @@ def test_graph_is_reused_only_while_all_that_shaped_it_matches(cli):
         write()
         assert not is_reused()
     (cli.folder / "t.umap.graph.npz").write_bytes((cli.folder / "t.umap.graph.npz").read_bytes()[:-500])
-    assert not is_reused()
+    assert "--force" in cli.fails("run", "t.parquet", "--keep", "tag")
+    assert not is_reused("--force")
 
 
 GRAPH_OPTIONS = [

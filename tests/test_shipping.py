@@ -136,6 +136,7 @@ def clean_environment(**more):
     } | more
 
 
+@pytest.mark.slow
 @needs("uv")
 @pytest.mark.parametrize("version", ["3.11", "3.13"])
 @pytest.mark.parametrize("route", ["wheel", "git"])
@@ -156,6 +157,7 @@ def test_an_installed_copy_runs_outside_the_checkout(cli, digits_file, version, 
         assert Path("installed.npy").read_bytes() == cli("run", digits_file, out="here.npy").read_bytes()
 
 
+@pytest.mark.slow
 @needs("uv")
 def test_dockerfile_steps_replay(cli, digits_file):
     """Without a Docker engine: the same steps under a scratch root, less those that change the system."""

@@ -14,8 +14,8 @@ import scipy.io
 import scipy.sparse
 from helpers import axes_of, label_agreement, nearest, normal, overlap
 
-from umapcli.numerics import preprocessing
-from umapcli.numerics.preprocessing import Preparation
+from umapcli.stages.prepare import recipes
+from umapcli.stages.prepare.recipes import Preparation
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 QUICK = ("--n-epochs", 5)
@@ -81,7 +81,7 @@ def test_lognorm_is_scanpys_recipe():
     import scanpy
 
     data = anndata.AnnData(scipy.sparse.csr_matrix(counts(1000)))
-    fitted, ours = preprocessing.fit(scipy.sparse.csr_array(data.X), Preparation("lognorm"), 10, 200)
+    fitted, ours = recipes.fit(scipy.sparse.csr_array(data.X), Preparation("lognorm"), 10, 200)
     scanpy.pp.normalize_total(data)
     scanpy.pp.log1p(data)
     scanpy.pp.highly_variable_genes(data, n_top_genes=200, flavor="cell_ranger")
@@ -94,9 +94,9 @@ def test_lognorm_is_scanpys_recipe():
 def test_scale_and_arcsinh_match_numpy(as_sparse):
     values = normal(200, 6) * (normal(200, 6, 1) > 0) * np.geomspace(1, 1e4, 6, dtype=np.float32)
     matrix = scipy.sparse.csr_array(values) if as_sparse else values
-    scaled = preprocessing.fit(matrix, Preparation("scale"), 0, 0)[1]
+    scaled = recipes.fit(matrix, Preparation("scale"), 0, 0)[1]
     assert scaled == pytest.approx((values - values.mean(axis=0)) / values.std(axis=0, ddof=1), abs=1e-5)
-    bent = preprocessing.fit(matrix, Preparation("arcsinh", cofactor=150), 0, 0)[1]
+    bent = recipes.fit(matrix, Preparation("arcsinh", cofactor=150), 0, 0)[1]
     assert (bent.toarray() if as_sparse else bent) == pytest.approx(np.arcsinh(values / 150), abs=1e-6)
 
 

@@ -85,7 +85,7 @@ def test_genes_are_matched_by_name_and_missing_ones_count_as_zero(cli, store):
 
 
 def test_a_model_of_wide_sparse_rows(cli, monkeypatch):
-    monkeypatch.setattr("umapcli.numerics.space.MAX_EXPANDED_BYTES", 0)
+    monkeypatch.setattr("umapcli.stages.metrics.fitted.MAX_EXPANDED_BYTES", 0)
     scipy.sparse.save_npz("s.npz", scipy.sparse.random_array((300, 500), density=0.05, format="csr", rng=0))
     fitted = cli.embed("s.npz", "--metric", "cosine", "--model", "m.npz")
     assert "points.indptr" in np.load("m.npz") and np.array_equal(transformed(cli, "s.npz")[0], fitted)

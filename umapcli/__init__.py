@@ -1,3 +1,3 @@
 """Fast, reproducible UMAP for file-based pipelines."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"

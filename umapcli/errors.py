@@ -7,23 +7,23 @@ class UmapcliError(Exception):
     exit_code = 1
 
 
-class InputError(UmapcliError):
+class InputError(UmapcliError, ValueError):
     """A file that cannot be used as it is. The message names the file."""
 
 
-class TooLargeError(InputError):
-    """A job that cannot fit in the memory that it has been given."""
-
-
-class DataError(UmapcliError):
+class DataError(UmapcliError, ValueError):
     """Values that a stage cannot use. Stages know no paths, so the command adds the file's name."""
+
+
+class TooLargeError(DataError):
+    """A job that cannot fit in the memory that it has been given."""
 
 
 class OutputError(UmapcliError):
     """A file that cannot or must not be written."""
 
 
-class UsageError(UmapcliError):
+class UsageError(UmapcliError, ValueError):
     """Options that make no sense, whatever the data."""
 
     exit_code = 2
@@ -39,10 +39,8 @@ class UnnamedCodeError(UsageError):
 
 
 class MissingExtraError(UmapcliError):
-    def __init__(self, library: str, extra: str) -> None:
-        super().__init__(
-            f"This needs {library}, which is not installed. In the umapcli checkout, run: pip install '.[{extra}]'"
-        )
+    def __init__(self, library: str) -> None:
+        super().__init__(f"This needs {library}, which is not installed. Add it beside umapcli: pip install {library}")
 
 
 class Terminated(BaseException):

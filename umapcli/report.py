@@ -11,6 +11,9 @@ class Display:
 
     def message(self, text: str, is_warning: bool) -> None: ...
 
+    def announce(self, text: str) -> None:
+        self.message(text, is_warning=False)
+
     def begin(self, stage: str) -> None: ...
 
     def advance(self, share: float) -> None: ...

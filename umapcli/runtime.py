@@ -46,6 +46,11 @@ def within(new_limits: Limits) -> Iterator[None]:
         _limits.reset(token)
 
 
+def narrow(new_limits: Limits) -> None:
+    """Change the limits until the enclosing `within` ends."""
+    _limits.set(new_limits)
+
+
 @contextmanager
 def announcing(announcer: Callable[[str], None]) -> Iterator[None]:
     token = _announcer.set(announcer)

@@ -6,14 +6,10 @@ from typing import Annotated
 import typer
 
 from umapcli import __version__
-from umapcli.cli.declare import Printout, command
-from umapcli.options import commands as o
+from umapcli.cli.declare import COMMANDS, Printout, command
+from umapcli.options import commands as takes
 from umapcli.options.groups import CommonOptions, MachineOptions
 from umapcli.report import Display, listed
-
-app = typer.Typer(
-    no_args_is_help=True, pretty_exceptions_enable=False, context_settings={"help_option_names": ["-h", "--help"]}
-)
 
 Input = Annotated[
     Path,
@@ -35,7 +31,6 @@ def _print_version(is_asked: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def umapcli(
     version: Annotated[
         bool, typer.Option("--version", help="Print the version.", callback=_print_version, is_eager=True)
@@ -44,8 +39,8 @@ def umapcli(
     """Fast, reproducible UMAP for file-based pipelines."""
 
 
-@command(app, "Embedding", "run cells.h5ad --metric cosine --seed 42", "run texts.parquet --keep topic -o texts.csv")
-def run(source: Input, options: o.RunOptions, display: Display) -> None:
+@command("Embedding", "run cells.h5ad --metric cosine --seed 42", "run texts.parquet --keep topic -o texts.csv")
+def run(source: Input, options: takes.RunOptions, display: Display) -> None:
     """Embed a data set: build its graph, start it and lay it out.
 
     Writes coordinates, the graph and a record. A graph file whose data, options and seed still match is reused.
@@ -55,8 +50,8 @@ def run(source: Input, options: o.RunOptions, display: Display) -> None:
     run(source, options, display)
 
 
-@command(app, "Embedding", "graph cells.h5ad -k 30", "graph big.npy --shard 2/8 -o part2.npz")
-def graph(source: Input, options: o.GraphCommandOptions, display: Display) -> None:
+@command("Embedding", "graph cells.h5ad -k 30", "graph big.npy --shard 2/8 -o part2.npz")
+def graph(source: Input, options: takes.GraphCommandOptions, display: Display) -> None:
     """Find each row's neighbours and write the fuzzy graph.
 
     INPUT may also be a graph built with a larger k, which then serves without a new search.
@@ -66,24 +61,24 @@ def graph(source: Input, options: o.GraphCommandOptions, display: Display) -> No
     graph(source, options, display)
 
 
-@command(app, "Embedding", "init cells.umap.graph.npz", "init cells.umap.graph.npz --init pca --data cells.h5ad")
-def init(source: GraphFile, options: o.StartOptions, display: Display) -> None:
+@command("Embedding", "init cells.umap.graph.npz", "init cells.umap.graph.npz --init pca --data cells.h5ad")
+def init(source: GraphFile, options: takes.InitCommandOptions, display: Display) -> None:
     """Write starting coordinates for a graph."""
     from umapcli.commands.layout import init
 
     init(source, options, display)
 
 
-@command(app, "Embedding", "layout cells.umap.graph.npz --min-dist 0.3", "layout bbknn.h5ad -o with_umap.h5ad")
-def layout(source: GraphFile, options: o.LayoutCommandOptions, display: Display) -> None:
+@command("Embedding", "layout cells.umap.graph.npz --min-dist 0.3", "layout bbknn.h5ad -o with_umap.h5ad")
+def layout(source: GraphFile, options: takes.LayoutCommandOptions, display: Display) -> None:
     """Lay out a graph and write its coordinates."""
     from umapcli.commands.layout import layout
 
     layout(source, options, display)
 
 
-@command(app, "Embedding", "transform new.parquet --model reference.npz")
-def transform(source: Input, options: o.TransformOptions, display: Display) -> None:
+@command("Embedding", "transform new.parquet --model reference.npz")
+def transform(source: Input, options: takes.TransformOptions, display: Display) -> None:
     """Place new rows in the layout that `run --model` saved.
 
     The column `novelty` says how far each row lies from the training data, and `far` flags the unusual ones.
@@ -93,15 +88,15 @@ def transform(source: Input, options: o.TransformOptions, display: Display) -> N
     transform(source, options, display)
 
 
-@command(app, "Pipelines", "plan big.npy -o plan.npz")
-def plan(source: Input, options: o.PlanOptions, display: Display) -> None:
+@command("Pipelines", "plan big.npy -o plan.npz")
+def plan(source: Input, options: takes.PlanOptions, display: Display) -> None:
     """Do once the preparation that all shards of a search share, for `graph --shard I/N --plan FILE`."""
     from umapcli.commands.graph import plan
 
     plan(source, options, display)
 
 
-@command(app, "Pipelines", "merge part1.npz part2.npz -o big.graph.npz")
+@command("Pipelines", "merge part1.npz part2.npz -o big.graph.npz")
 def merge(
     sources: Annotated[
         list[Path], typer.Argument(readable=False, metavar="PART...", help="Every part of one search, in any order.")
@@ -110,12 +105,12 @@ def merge(
     display: Display,
 ) -> None:
     """Join the parts that `graph --shard` wrote into the graph that one `graph` run would give."""
-    from umapcli.commands.graph import merge
+    from umapcli.commands.merge import merge
 
     merge(sources, options, display)
 
 
-@command(app, "Pipelines", "batch samples/*.h5ad -o embedded", "batch --sheet samples.csv -o embedded --metric cosine")
+@command("Pipelines", "batch samples/*.h5ad -o embedded", "batch --sheet samples.csv -o embedded --metric cosine")
 def batch(
     sources: Annotated[
         list[Path] | None,
@@ -127,7 +122,7 @@ def batch(
             show_default=False,
         ),
     ],
-    options: o.BatchOptions,
+    options: takes.BatchOptions,
     display: Display,
 ) -> None:
     """Embed many data sets as `run` would, using every core and starting up once.
@@ -139,10 +134,10 @@ def batch(
     batch(sources or [], options, display)
 
 
-@command(app, "Pipelines", "verify cells.umap.parquet.json --rerun")
+@command("Pipelines", "verify cells.umap.parquet.json --rerun")
 def verify(
     source: Annotated[Path, typer.Argument(readable=False, metavar="RECORD", help="The .json beside an output.")],
-    options: o.VerifyOptions,
+    options: takes.VerifyOptions,
     display: Display,
 ) -> Printout:
     """Check that a record's inputs and outputs have not changed, and with --rerun that they can be made again."""
@@ -155,7 +150,7 @@ def verify(
     return Printout(result, tables.print_verification, None if result["ok"] else f"{source}: {failure}.")
 
 
-@command(app, "Pipelines", "warmup")
+@command("Pipelines", "warmup")
 def warmup(options: MachineOptions, display: Display) -> None:
     """Compile every kernel now, so that no later run has to.
 
@@ -166,10 +161,10 @@ def warmup(options: MachineOptions, display: Display) -> None:
     warmup(options, display)
 
 
-@command(app, "Looking", "inspect cells.h5ad", "inspect cells.umap.graph.npz --json")
+@command("Looking", "inspect cells.h5ad", "inspect cells.umap.graph.npz --json")
 def inspect(
     source: Annotated[Path, typer.Argument(readable=False, metavar="FILE", help="Data, a graph, a model or a record.")],
-    options: o.InspectOptions,
+    options: takes.InspectOptions,
     display: Display,
 ) -> Printout:
     """Show what a file holds, what `run` would embed, and the memory that would take."""
@@ -180,12 +175,11 @@ def inspect(
 
 
 @command(
-    app,
     "Looking",
     "plot cells.umap.parquet --data cells.h5ad --color CD3E -o cd3e.png",
     "plot texts.umap.parquet --color topic -o texts.html",
 )
-def plot(source: CoordinatesFile, options: o.PlotOptions, display: Display) -> None:
+def plot(source: CoordinatesFile, options: takes.PlotOptions, display: Display) -> None:
     """Draw coordinates as PNG, SVG, PDF, or an interactive HTML page that works offline.
 
     A page shows at most 200,000 rows, and says so when it samples.
@@ -196,12 +190,11 @@ def plot(source: CoordinatesFile, options: o.PlotOptions, display: Display) -> N
 
 
 @command(
-    app,
     "Looking",
     "evaluate cells.umap.parquet --data cells.h5ad --labels cell_type",
     "evaluate other.csv --data x.npy --baseline pca,tsne --json",
 )
-def evaluate(source: CoordinatesFile, options: o.EvaluateOptions, display: Display) -> Printout:
+def evaluate(source: CoordinatesFile, options: takes.EvaluateOptions, display: Display) -> Printout:
     """Say how far a layout, from any tool, can be trusted.
 
     The metric and the preprocessing come from the record beside the coordinates, if there is one.
@@ -212,8 +205,8 @@ def evaluate(source: CoordinatesFile, options: o.EvaluateOptions, display: Displ
     return Printout(evaluate(source, options, display), tables.print_evaluation)
 
 
-@command(app, "Looking", "sweep cells.h5ad -k 5,15,50 --min-dist 0.01,0.1,0.5 --seed 1,2,3 -o sweep")
-def sweep(source: Input, options: o.SweepOptions, display: Display) -> None:
+@command("Looking", "sweep cells.h5ad -k 5,15,50 --min-dist 0.01,0.1,0.5 --seed 1,2,3 -o sweep")
+def sweep(source: Input, options: takes.SweepOptions, display: Display) -> None:
     """Lay out a grid of settings from one search, and show what stays the same.
 
     Writes aligned layouts with their records, scores.csv, stability.parquet and contact_sheet.png.
@@ -221,3 +214,14 @@ def sweep(source: Input, options: o.SweepOptions, display: Display) -> None:
     from umapcli.commands.sweep import sweep
 
     sweep(source, options, display)
+
+
+def build_app(only: str | None = None) -> typer.Typer:
+    """typer takes a while over each command's options, so a call that names a command gets only that one."""
+    help_flags = {"help_option_names": ["-h", "--help"]}
+    app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, context_settings=help_flags)
+    app.callback()(umapcli)
+    for name, declared in COMMANDS.items():
+        if only == name or only not in COMMANDS:
+            declared.register(app)
+    return app

@@ -1,82 +1,117 @@
-"""Turning a function of an options dataclass into a typer command with one parameter for each option."""
+"""Turning a function of a group of options into a typer command with one parameter for each option."""
 
 import inspect
 import json
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple, Optional
 
 import typer
 
-from umapcli import runtime, settings
+from umapcli import runtime
 from umapcli.cli.display import display_for
 from umapcli.errors import UmapcliError, UnnamedCodeError
 from umapcli.io import records
-from umapcli.options.declaring import is_custom_metric
+from umapcli.options.commands import COMMAND_OPTIONS
+from umapcli.options.declaring import Declaration, Options, flag_of, is_custom_metric, refuse_url
 from umapcli.options.groups import NOT_INHERITED, MachineOptions
-
-# Any command accepts another's options in a config file, so that one file can serve a whole pipeline.
-KNOWN_OPTIONS: set[str] = set()
+from umapcli.options.values import build, declared_options, normalise_names
+from umapcli.types import JsonDict
 
 
 class Printout(NamedTuple):
     """What a command was asked to print, once its progress bars are gone."""
 
-    result: dict[str, Any]
-    print_tables: Callable[[dict[str, Any]], None]
+    result: JsonDict
+    print_tables: Callable[[JsonDict], None]
     failure: str | None = None
 
 
-def command(app: typer.Typer, panel: str, *examples: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    """The function takes at most one argument, then `options` and `display`."""
+CommandFunction = Callable[..., Printout | None]
 
-    def register(function: Callable[..., Any]) -> Callable[..., Any]:
-        *arguments, declared, _ = inspect.signature(function).parameters.values()
-        fields = list(settings.leaves(declared.annotation))
-        KNOWN_OPTIONS.update(field.name for field in fields)
+
+class Command(NamedTuple):
+    function: CommandFunction  # takes at most one argument, then `options` and `display`
+    panel: str
+    examples: tuple[str, ...]
+
+    def register(self, app: typer.Typer) -> None:
+        name = self.function.__name__
+        arguments = list(inspect.signature(self.function).parameters.values())[:-2]
 
         def invoke(context: typer.Context, **values: Any) -> None:
-            given = [values.pop(argument.name) for argument in arguments]
-            if values.get("config"):
-                values |= _configured(values["config"], context, set(values))
-            options, machine = settings.build(declared.annotation, values), settings.build(MachineOptions, values)
-            limits = runtime.Limits.allotted(machine.threads, machine.memory_bytes, machine.tmp_dir)
-            runtime.configure_libraries(limits.threads)
-            with runtime.within(limits), display_for(machine) as display:
-                printout = function(*given, options, display)
-            if printout and values["json"]:
-                print(json.dumps(printout.result, indent=2, allow_nan=False))
-            elif printout:
-                printout.print_tables(printout.result)
-            if printout and printout.failure:
-                raise UmapcliError(printout.failure)
+            paths = [values.pop(argument.name) for argument in arguments]
+            given = {name: value for name, value in values.items() if _was_given(context, name)}
+            _call(self.function, paths, COMMAND_OPTIONS[name], given)
 
-        keyword = inspect.Parameter.KEYWORD_ONLY
-        parameters = [
-            inspect.Parameter("context", inspect.Parameter.POSITIONAL_OR_KEYWORD, annotation=typer.Context),
-            *arguments,
-        ]
-        parameters += [
-            inspect.Parameter(field.name, keyword, default=field.default, annotation=field.type) for field in fields
-        ]
+        context = inspect.Parameter("context", inspect.Parameter.POSITIONAL_OR_KEYWORD, annotation=typer.Context)
+        parameters = [context, *arguments, *map(_parameter, declared_options(COMMAND_OPTIONS[name]))]
         invoke.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
         invoke.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-        epilog = "\n\n".join(f"$ umapcli {example}" for example in examples)
-        app.command(function.__name__, help=function.__doc__, epilog=epilog, rich_help_panel=panel)(invoke)
+        epilog = "\n\n".join(f"$ umapcli {example}" for example in self.examples)
+        app.command(name, help=self.function.__doc__, epilog=epilog, rich_help_panel=self.panel)(invoke)
+
+
+COMMANDS: dict[str, Command] = {}
+
+
+def command(panel: str, *examples: str) -> Callable[[CommandFunction], CommandFunction]:
+    def declare(function: CommandFunction) -> CommandFunction:
+        COMMANDS[function.__name__] = Command(function, panel, examples)
         return function
 
-    return register
+    return declare
 
 
-def _configured(path: Path, context: typer.Context, names: set[str]) -> dict[str, Any]:
-    """The config file's values for those options that the command line leaves alone."""
-    values = settings.normalise_names(records.read_config(path), KNOWN_OPTIONS, path)
+def _parameter(declaration: Declaration) -> inspect.Parameter:
+    option = declaration.option
+    flags = option.flags or (flag_of(declaration.name),)
+    shown = typer.Option(*flags, help=option.help, metavar=option.metavar, rich_help_panel=option.panel, readable=False)
+    kind = declaration.types[-1]  # of several, the last can hold them all
+    if declaration.default is None:
+        kind = Optional[kind]  # noqa: UP045  (the type is known only at run time)
+    return inspect.Parameter(
+        declaration.name, inspect.Parameter.KEYWORD_ONLY, default=declaration.default, annotation=Annotated[kind, shown]
+    )
+
+
+def _was_given(context: typer.Context, name: str) -> bool:
+    source = context.get_parameter_source(name)
+    return source is not None and source.name != "DEFAULT"
+
+
+def _call(function: CommandFunction, paths: list[Path | list[Path]], group: type[Options], given: JsonDict) -> None:
+    for path in paths:
+        if isinstance(path, Path):  # `batch` lists a URL among several inputs as a failure
+            refuse_url(path)
+    if "config" in given:
+        given |= _configured(given["config"], group, given)
+    options = build(group, given)
+    machine = build(MachineOptions, given)
+    runtime.configure_libraries(machine.limits.threads)
+    with runtime.within(machine.limits), display_for(machine) as display, runtime.announcing(display.announce):
+        printout = function(*paths, options, display)
+    if printout is None:
+        return
+    if given.get("json"):
+        print(json.dumps(printout.result, indent=2, allow_nan=False))
+    else:
+        printout.print_tables(printout.result)
+    if printout.failure:
+        raise UmapcliError(printout.failure)
+
+
+def _configured(path: Path, group: type[Options], given: JsonDict) -> JsonDict:
+    """The config file's values for those options that the command line leaves alone.
+
+    Other commands' options are passed over, so that one file can serve a whole pipeline.
+    """
+    known = {declaration.name for other in COMMAND_OPTIONS.values() for declaration in declared_options(other)}
+    wanted = {declaration.name for declaration in declared_options(group)} - given.keys()
     if path.suffix == ".json":
-        values = {name: value for name, value in values.items() if name not in NOT_INHERITED}
-    sources = {name: context.get_parameter_source(name) for name in names}
-    values = {
-        name: value for name, value in values.items() if (source := sources.get(name)) and source.name == "DEFAULT"
-    }
+        wanted -= NOT_INHERITED
+    values = normalise_names(records.read_config(path), known, path)
+    values = {name: value for name, value in values.items() if name in wanted}
     if is_custom_metric(str(values.get("metric", ""))):
         raise UnnamedCodeError(path, values["metric"])
     return values

@@ -9,7 +9,7 @@ from typing import Any
 import typer.main
 
 from umapcli import __version__
-from umapcli.cli.app import app
+from umapcli.cli.app import build_app
 
 RELEASE_DATE = "2027-01-02"
 EXIT_CODES = {
@@ -27,7 +27,7 @@ ENVIRONMENT = {
 
 
 def pages() -> dict[str, str]:
-    group: Any = typer.main.get_command(app)
+    group: Any = typer.main.get_command(build_app())
     summaries = {name: _paragraphs(command)[0] for name, command in group.commands.items()}
     examples = "\n\n".join(command.epilog.split("\n\n")[0] for command in group.commands.values())
     overview = _page("umapcli", group, ".I COMMAND", examples, [f"umapcli-{name}" for name in sorted(summaries)])

@@ -3,21 +3,20 @@
 import hashlib
 from collections import Counter
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from umapcli import __version__, runtime
-from umapcli.commands.workers import run_all
-from umapcli.errors import InputError, OutputError, TooLargeError, UmapcliError, UnnamedCodeError, UsageError, describe
+from umapcli.commands.support.workers import run_all
+from umapcli.errors import InputError, TooLargeError, UmapcliError, UnnamedCodeError, UsageError, describe
 from umapcli.io import records, sheets
 from umapcli.io.atomic import Staging
 from umapcli.io.formats import stem_of
 from umapcli.options.commands import BatchOptions, EmbeddingOptions, RunOptions
 from umapcli.options.declaring import is_custom_metric
 from umapcli.options.groups import DEFAULT_SEED, NOT_INHERITED
+from umapcli.options.values import build, declared_options, flatten, given_values, normalise_names
 from umapcli.report import Display, Report
-from umapcli.settings import build, flatten, leaves, normalise_names
 
 SUMMARY = "summary.csv"
 # Python, the libraries and a small data set.
@@ -59,13 +58,13 @@ def batch(sources: list[Path], options: BatchOptions, display: Display) -> None:
 
 
 def _tasks(sources: list[Path], options: BatchOptions, folder: Path) -> list[Task]:
-    shared = flatten(options.embedding) | {"seed": options.seed}
+    shared = given_values(options.embedding) | {"seed": options.seed}
     tasks = [Task(source, "", shared) for source in dict.fromkeys(sources)]
     if options.sheet:
-        known = {field.name for field in leaves(EmbeddingOptions)} | {"seed"}
+        known = {field.name for field in declared_options(EmbeddingOptions)} | {"seed"}
         for line, source, name, cells in sheets.read_samples(options.sheet):
             cells = normalise_names(cells, known, options.sheet)
-            if is_custom_metric(cells.get("metric", "")) and cells["metric"] != shared["metric"]:
+            if is_custom_metric(cells.get("metric", "")) and cells["metric"] != shared.get("metric"):
                 raise UnnamedCodeError(f"{options.sheet}, line {line}", cells["metric"])
             tasks.append(Task(source, name, shared | cells))
     named = []
@@ -86,7 +85,7 @@ def _tasks(sources: list[Path], options: BatchOptions, folder: Path) -> list[Tas
 
 
 def _check(options: RunOptions) -> None:
-    from umapcli.commands import metric
+    from umapcli.commands.support import metric
 
     if not is_custom_metric((graph := options.embedding.data.graph).metric):
         metric.resolve(graph.metric, graph.metric_arg)
@@ -165,11 +164,12 @@ def _perform(task: Task) -> Outcome:
     from umapcli.commands.run import run
 
     try:
-        options, output = build(RunOptions, task.options), Path(task.options["output"])
+        output = Path(task.options["output"])
+        options = build(RunOptions, task.options | {"output": None, "force": task.is_forced})
         earlier = next(iter(records.near(output)), None)
         if earlier and not task.is_forced and _is_up_to_date(earlier, task.source, options):
             return Outcome(UP_TO_DATE, earlier.content["inputs"][0]["shape"][0])
-        record = run(task.source, _claiming(options, output, has_record=earlier is not None), Display())
+        record = run(task.source, options, Display(), output)
         return Outcome(
             DONE,
             record["inputs"][0]["shape"][0],
@@ -180,21 +180,7 @@ def _perform(task: Task) -> Outcome:
         return Outcome(TOO_LARGE if isinstance(error, TooLargeError) else FAILED, message=describe(error))
 
 
-def _claiming(options: RunOptions, output: Path, has_record: bool) -> RunOptions:
-    """A run that was killed between its renames leaves files without a record. Its graph shows that they are ours."""
-    from umapcli.io import archive
-
-    graph = output.with_suffix(".graph.npz")
-    if output.exists() and not has_record and not (graph.exists() and archive.is_ours(graph)):
-        raise OutputError(f"{output}: exists, and is not known to be our output. Remove it, or pass another -o.")
-    return (
-        replace(options, graph=graph)
-        if graph.exists() and archive.is_ours(graph) and not options.embedding.no_graph
-        else options
-    )
-
-
-def _is_up_to_date(record: records.Located, source: Path, options: RunOptions) -> bool:
+def _is_up_to_date(record: records.Record, source: Path, options: RunOptions) -> bool:
     from umapcli.commands import verify
 
     def shaping(values: dict[str, Any]) -> dict[str, Any]:

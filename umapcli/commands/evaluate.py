@@ -6,32 +6,32 @@ from typing import Any
 
 import numpy as np
 
-from umapcli import categories
 from umapcli.artifacts import Coordinates
-from umapcli.categories import Categories
-from umapcli.commands import data, layouts
-from umapcli.commands import metric as metrics
-from umapcli.commands.job import blaming
-from umapcli.commands.layouts import Layout
-from umapcli.errors import DataError, InputError, UnnamedCodeError, UsageError
-from umapcli.io import arrow, coordinates, matching, reading
+from umapcli.columns import arrow, categories
+from umapcli.columns.categories import Categories
+from umapcli.commands.support import coordinates_file as layouts
+from umapcli.commands.support import dataset as data
+from umapcli.commands.support import metric as metrics
+from umapcli.commands.support.coordinates_file import CoordinatesFile
+from umapcli.commands.support.job import blaming
+from umapcli.errors import InputError, UnnamedCodeError, UsageError
+from umapcli.io import coordinates, matching, reading
 from umapcli.io.atomic import Staging
 from umapcli.io.formats import stem_of
 from umapcli.io.source import Source
-from umapcli.numerics import curve, storage
-from umapcli.numerics.metrics import PRECOMPUTED
-from umapcli.numerics.space import MetricChoice
+from umapcli.numerics import storage
 from umapcli.options.commands import EvaluateOptions
 from umapcli.options.declaring import is_custom_metric, split_names
-from umapcli.options.groups import LayoutOptions, PrepareOptions
+from umapcli.options.groups import LayoutOptions
+from umapcli.options.values import given_values, inherit
 from umapcli.quality import baselines, islands, labels, objective, per_point, scores
-from umapcli.quality.geometry import Geometry, MatrixGeometry, MetricGeometry
+from umapcli.quality.geometry import Geometry, MetricGeometry, geometry_of
 from umapcli.quality.scores import Estimate, Sample, View
 from umapcli.report import Display, Report
-from umapcli.settings import build, changed
+from umapcli.stages.layout import curve
+from umapcli.stages.metrics.fitted import MetricSpec
+from umapcli.stages.metrics.table import PRECOMPUTED
 from umapcli.stages.prepare import prepare
-
-MIN_ROWS = 4
 
 
 def evaluate(path: Path, options: EvaluateOptions, display: Display) -> dict[str, Any]:
@@ -43,7 +43,7 @@ def evaluate(path: Path, options: EvaluateOptions, display: Display) -> dict[str
     with Staging([path, options.data]) as staging, blaming(options.data or path):
         _reserve(staging, options.per_point, saved)
         with report.stage("read"):
-            layout = layouts.open_layout(path, options.key, report)
+            layout = layouts.open_coordinates(path, options.key, report)
             geometry, source, metric = _read_data(layout, options, report)
             classes = _read_labels(layout, source, options.labels)
         found, rng = layout.coordinates, np.random.default_rng(options.seed)
@@ -71,16 +71,6 @@ def evaluate(path: Path, options: EvaluateOptions, display: Display) -> dict[str
     return result | {"notes": report.diagnostics["notes"], "warnings": report.diagnostics["warnings"]}
 
 
-def geometry_of(matrix: Any, metric: MetricChoice) -> Geometry:
-    if matrix.shape[0] < MIN_ROWS:
-        raise DataError(f"scores need at least {MIN_ROWS} rows, and there are {matrix.shape[0]}.")
-    if metric.name != PRECOMPUTED:
-        return MetricGeometry(matrix, metric)
-    if not isinstance(matrix, np.ndarray) or matrix.shape[0] != matrix.shape[1]:
-        raise DataError("scores need every distance. Pass the data, or a dense square matrix of distances.")
-    return MatrixGeometry(matrix)
-
-
 def _reserve(staging: Staging, per_point_path: Path | None, saved: dict[str, Path]) -> None:
     if per_point_path:
         coordinates.check_suffix(per_point_path, coordinates.TABLE_SUFFIXES, "--per-point")
@@ -93,7 +83,9 @@ def _stage(staging: Staging, path: Path, result: Coordinates, report: Report) ->
     staging.write(path, lambda partial: coordinates.write(partial, path.suffix.lower(), result, report))
 
 
-def _read_data(layout: Layout, options: EvaluateOptions, report: Report) -> tuple[Geometry, Source, MetricChoice]:
+def _read_data(
+    layout: CoordinatesFile, options: EvaluateOptions, report: Report
+) -> tuple[Geometry, Source, MetricSpec]:
     """Options that the user leaves alone come from the record."""
     if options.data is None and not layout.source.format.startswith(("h5ad", "AnnData")):
         raise UsageError("evaluate needs --data INPUT, the data that the coordinates were made from.")
@@ -102,22 +94,24 @@ def _read_data(layout: Layout, options: EvaluateOptions, report: Report) -> tupl
     if is_custom_metric(name) and not options.metric:
         raise UnnamedCodeError(f"The record of {layout.path}", name)
     metric = metrics.resolve(name, options.metric_arg or layout.metric_arguments(options.metric))
-    selecting = changed(options.select)
+    selecting = given_values(options.select)
     source = layouts.open_like(
         options.data or layout.path, reading_of_data["select"] | {"keep": None} | selecting, rows
     )
-    purpose = data.purpose_of(metric.name, None)._replace(
+    request = data.request_for(metric.name, None)._replace(
         reserved=(*reading_of_data["purpose"].get("reserved", [options.labels]), *split_names(recorded.get("keep"))),
         selection=recorded.get("use") or (f"obsm/{recorded['use_rep']}" if "use_rep" in recorded else None),
     )
-    features = reading.read_features(source, reading.choose(source, purpose, report), purpose, report)
+    features = reading.read_features(source, reading.choose(source, request, report), request, report)
     places = matching.locate(rows, features.rows, source.path, str(layout.path))
     if options.data and not selecting and reading_of_data["purpose"]:
         layouts.check_same_data(layout, source, report, features.sha256)
     inherited = (
-        {} if features.selection != recorded.get("use", features.selection) or changed(options.prepare) else recorded
+        {}
+        if features.selection != recorded.get("use", features.selection) or given_values(options.prepare)
+        else recorded
     )
-    matrix = prepare(features, build(PrepareOptions, inherited | changed(options.prepare)), metric.name, report)[1]
+    matrix = prepare(features, inherit(options.prepare, inherited), metric.name, report)[1]
     if places is not None:
         matrix = matrix[np.ix_(places, places)] if metric.name == PRECOMPUTED else storage.take_rows(matrix, places)
     if not options.metric:
@@ -125,7 +119,7 @@ def _read_data(layout: Layout, options: EvaluateOptions, report: Report) -> tupl
     return geometry_of(matrix, metric), source, metric
 
 
-def _read_labels(layout: Layout, source: Source, name: str | None) -> Categories | None:
+def _read_labels(layout: CoordinatesFile, source: Source, name: str | None) -> Categories | None:
     if name is None:
         return None
     rows = layout.coordinates.rows
@@ -140,7 +134,7 @@ def _read_labels(layout: Layout, source: Source, name: str | None) -> Categories
     return classes
 
 
-def _objective(truth: View, view: View, layout: Layout, report: Report) -> dict[str, Any]:
+def _objective(truth: View, view: View, layout: CoordinatesFile, report: Report) -> dict[str, Any]:
     parameters, default = layout.parameters, LayoutOptions()
     fitted = (
         curve.Curve(parameters["a"], parameters["b"])

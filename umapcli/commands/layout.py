@@ -2,132 +2,100 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-from umapcli.artifacts import Coordinates, Graph, Lineage
-from umapcli.commands import data, results
-from umapcli.commands.graph import adopt
-from umapcli.commands.job import Job, blaming
-from umapcli.commands.layouts import open_like
-from umapcli.commands.start import DEFAULT_COMPONENTS, starting_coordinates
-from umapcli.errors import InputError, UsageError
-from umapcli.io import archive, digests, matching, npy, reading, stored
+from umapcli import pipeline, runtime
+from umapcli.artifacts import Graph
+from umapcli.commands.support.destination import Destination, check_output, is_h5ad
+from umapcli.commands.support.graph_data import GraphData, read_foreign_graph
+from umapcli.commands.support.job import Job, default_path
+from umapcli.commands.support.start import read_start
+from umapcli.errors import UsageError
+from umapcli.io import stored
+from umapcli.io.arrays import npy
 from umapcli.io.formats import format_of, translating
-from umapcli.io.source import Purpose, Source
-from umapcli.options.commands import LayoutCommandOptions, StartOptions
-from umapcli.options.groups import DEFAULT_SEED, LayoutOptions, PrepareOptions, SelectOptions
-from umapcli.report import Display, Report
-from umapcli.settings import build, flatten
-from umapcli.stages import fuzzy, precomputed
-from umapcli.stages.budget import Size
-from umapcli.stages.layout import lay_out
-from umapcli.stages.prepare import prepare
+from umapcli.io.results import Results
+from umapcli.io.stored import archive
+from umapcli.options.commands import InitCommandOptions, LayoutCommandOptions
+from umapcli.options.groups import LayoutOptions
+from umapcli.pipeline import Start
+from umapcli.report import Display
+from umapcli.stages import budget
+from umapcli.stages.graph import diagnose
+from umapcli.types import JsonDict
 
 
-def init(source: Path, options: StartOptions, display: Display) -> dict[str, Any]:
-    return _from_graph("init", source, options, None, display)
+def init(source: Path, options: InitCommandOptions, display: Display) -> JsonDict:
+    return _from_graph(source, options, None, display)
 
 
-def layout(source: Path, options: LayoutCommandOptions, display: Display) -> dict[str, Any]:
-    return _from_graph("layout", source, options.start, options.layout, display)
+def layout(source: Path, options: LayoutCommandOptions, display: Display) -> JsonDict:
+    return _from_graph(source, options, options.layout, display)
 
 
-def _from_graph(
-    command: str, path: Path, options: StartOptions, descent: LayoutOptions | None, display: Display
-) -> dict[str, Any]:
-    results.check_output(options.common.output, False, options.key)
+def _from_graph(path: Path, options: InitCommandOptions, descent: LayoutOptions | None, display: Display) -> JsonDict:
+    """Without a `descent`, the start is the result."""
+    check_output(options.common.output, takes_subset=False, key=options.key)
+    if not (options.data or options.init.file):
+        options.read.refuse_given(tuple(sorted(options.read.given)), "is for reading --data or an --init file.")
+    command = "layout" if descent else "init"
     with Job(command, options, options.common, [path, options.data, options.init.file], display) as job:
-        job.options |= flatten(descent) if descent else {}
         is_foreign = format_of(path) in ("HDF5", "folder")
-        if options.init.init == "pca" and not (options.data or is_foreign):
+        data_path = options.data or (path if is_foreign else None)
+        if options.init.init == "pca" and data_path is None:
             raise UsageError("--init pca needs the rows themselves. Pass --data INPUT.")
-        output = job.claim_output("parquet" if descent else "init.npy")
+        output = job.claim_output(default_path(path, "parquet" if descent else "init.npy"))
         with job.report.stage("read"):
-            graph = _foreign_graph(job, options) if is_foreign else _own_graph(job, options)
-        adopt(job.report, graph.lineage)
-        job.report.diagnostics["rows_have_ids"] = graph.rows.ids is not None
-        seed, data_path = options.common.seed_or(graph.lineage.seed), options.data or (path if is_foreign else None)
-        source = (
-            open_like(data_path, graph.lineage.options | {"keep": None}, graph.rows)
-            if data_path and (results.is_h5ad(output) or options.init.init == "pca")
-            else None
-        )
-        # A start is matched with its graph by position, so it need not name its rows.
-        rows = graph.rows if descent or output.suffix != ".npy" else replace(graph.rows, numbers=None)
-        destination = results.Destination(job, output, rows, source, options.key)
-        start = starting_coordinates(job, graph, options.init, seed, lambda: _prepared(job, graph, source))
-        if source and options.data and options.init.init != "pca":
-            job.add_input(options.data, "data", format=source.format)
-        with job.report.stage("layout" if descent else "init"):
-            result = lay_out(graph, start, descent, seed, job.report) if descent else Coordinates(start, rows)
-        destination.write(result, None if is_foreign and data_path == path else graph, seed, _purpose_of(graph))
+            graph = _read_foreign(job, path, options) if is_foreign else _read_own(job, path, options)
+        pipeline.adopt(job.report, graph.lineage)
+        data = None
+        if data_path and (options.data or is_h5ad(output) or options.init.init == "pca"):
+            data = GraphData(job, graph, data_path, options.read)
+        rows = graph.rows
+        if descent is None and output.suffix == ".npy":  # a start is matched with its graph by position
+            rows = replace(rows, numbers=None)
+        destination = Destination(job, output, rows, data.source if data else None)
+
+        seed = options.common.seed_or(graph.lineage.seed)
+        embedding = pipeline.lay_out(graph, _start(job, graph, data, options, seed), descent, seed, job.report)
+
+        new_graph = None if is_foreign and data_path == path else graph
+        features = data.for_new_anndata() if data and is_h5ad(output) else None
+        destination.write(Results(embedding.coordinates, new_graph, embedding.parameters, seed, options.key, features))
+        if data:
+            data.add_to_record()
         return job.finish(seed)
 
 
-def _own_graph(job: Job, options: StartOptions) -> Graph:
+def _start(job: Job, graph: Graph, data: GraphData | None, options: InitCommandOptions, seed: int) -> Start:
+    if options.init.file:
+        read = None if options.data else options.read
+        return read_start(job, graph, options.init.file, options.init.n_components, read)
+    prepared = data.prepared() if data and options.init.init == "pca" else None
+    return pipeline.make_start(graph, options.init, seed, job.report, prepared)
+
+
+def _read_own(job: Job, path: Path, options: InitCommandOptions) -> Graph:
     if options.neighbors_key:
         raise UsageError("--neighbors-key picks a graph inside an h5ad. Leave it out.")
-    if archive.kind_of(job.source) == "Graph":
-        with translating(job.source):
-            n_rows, k = npy.member_headers(job.source)["knn_indices"][0]
-        data.refuse_if_too_large(job.source, Size(n_rows, 0, 0, k, options.init.n_components or DEFAULT_COMPONENTS))
-    graph = stored.read_graph(job.source)
-    job.add_file(
-        job.source, "input", selected="graph", shape=[graph.rows.count] * 2, data_sha256=graph.lineage.data_sha256
-    )
+    if archive.kind_of(path) == "Graph":
+        with translating(path):
+            n_rows, k = npy.member_headers(path)["knn_indices"][0]
+        size = budget.Size(n_rows, n_values=0, n_prepared=0, k=k, n_components=options.init.n_dimensions)
+        runtime.narrow(budget.limits_for(size))
+    graph = stored.read_graph(path)
+    job.add_file(path, "input", selected="graph", shape=[graph.rows.count] * 2, data_sha256=graph.lineage.data_sha256)
     return graph
 
 
-def read_foreign(path: Path, key: str | None, report: Report) -> Graph:
-    from umapcli.io import scanpy
-    from umapcli.io.single_cell import AnnDataSource
-
-    source = reading.open_source(path, SelectOptions())
-    if not isinstance(source, AnnDataSource):
-        raise InputError(f"{path}: holds data, not a graph. Make one with `umapcli graph`, or use `umapcli run`.")
-    edges, neighbors, parameters = scanpy.read_graph(source, key, report)
-    with translating(path):
-        rows = reading.read_rows(source, source.n_rows())
-    digest = digests.of_data(*edges, rows.ids)
-    lineage = Lineage(DEFAULT_SEED, digest, digest, {}, parameters | {"neighbors_key": key}, {"knn_recall": None})
-    return Graph(edges, precomputed.outline_of(edges), rows, neighbors, lineage)
-
-
-def _foreign_graph(job: Job, options: StartOptions) -> Graph:
-    graph = read_foreign(job.source, options.neighbors_key, job.report)
-    how = {"neighbors_key": options.neighbors_key}
+def _read_foreign(job: Job, path: Path, options: InitCommandOptions) -> Graph:
+    graph = read_foreign_graph(path, options.neighbors_key, job.report)
     job.add_input(
-        job.source,
+        path,
         "input",
         selected="graph",
         shape=[graph.rows.count] * 2,
         data_sha256=graph.lineage.data_sha256,
-        read_as=how,
+        read_as={"neighbors_key": options.neighbors_key},
     )
-    fuzzy.diagnose(graph, job.report)
+    diagnose(graph, job.report)
     return graph
-
-
-def _purpose_of(graph: Graph) -> Purpose:
-    """To pick from --data the matrix that the graph was built from."""
-    parameters = graph.lineage.parameters
-    purpose = data.purpose_of(str(parameters.get("metric", "euclidean")), None)
-    return purpose._replace(reserved=(parameters.get("target"), *graph.rows.kept))
-
-
-def _prepared(job: Job, graph: Graph, source: Source | None) -> Any:
-    assert source is not None
-    metric, purpose = str(graph.lineage.parameters.get("metric", "euclidean")), _purpose_of(graph)
-    features = reading.read_features(source, reading.choose(source, purpose, job.report), purpose, job.report)
-    data.add_to_record(job, "data" if source.path != job.source else "input", features, source, purpose)
-    places = matching.locate(graph.rows, features.rows, source.path, "the graph")
-    if graph.lineage.options and features.sha256 != graph.lineage.data_sha256:
-        if graph.rows.ids is None or features.rows.ids is None:
-            raise InputError(
-                f"{source.path}: is not the data that the graph was built from, and has no ids to match. "
-                "Pass that data."
-            )
-        job.report.warn("--data differs from what the graph was built from; its rows are matched by id.")
-    with blaming(source.path):
-        matrix = prepare(features, build(PrepareOptions, graph.lineage.options), metric, Report())[1]
-    return matrix if places is None else matrix[places]

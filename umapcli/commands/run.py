@@ -1,106 +1,145 @@
-"""`run`: the three stages in turn."""
+"""`run`: the whole pipeline, with its files."""
 
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
 
 from umapcli import plotting
-from umapcli.artifacts import Graph
-from umapcli.commands import data, plot, results
-from umapcli.commands import metric as metrics
-from umapcli.commands.graph import adopt
-from umapcli.commands.job import Job
-from umapcli.commands.start import DEFAULT_COMPONENTS, starting_coordinates
-from umapcli.errors import InputError, UsageError
-from umapcli.io import archive, coordinates, stored
-from umapcli.numerics.metrics import PRECOMPUTED
+from umapcli.commands.support import dataset, metric, pictures
+from umapcli.commands.support.destination import Destination, check_output, is_h5ad
+from umapcli.commands.support.job import Job, default_path
+from umapcli.commands.support.start import read_start
+from umapcli.errors import InputError
+from umapcli.io import coordinates, stored
+from umapcli.io.atomic import is_part_of
+from umapcli.io.results import Results
+from umapcli.io.source import Source
+from umapcli.io.stored import archive
 from umapcli.options.commands import RunOptions
-from umapcli.report import Display, Report
-from umapcli.stages.layout import lay_out
-from umapcli.stages.neighbors import Searcher
-from umapcli.stages.prepare import prepare
+from umapcli.options.groups import STDOUT
+from umapcli.pipeline import Embedding, Keepable, Pipeline, Start
+from umapcli.report import Display
+from umapcli.stages.metrics.fitted import MetricSpec
+from umapcli.types import JsonDict
 
 
-def run(source: Path, options: RunOptions, display: Display) -> dict[str, Any]:
-    embedding = options.embedding
-    metric = metrics.resolve(embedding.data.graph.metric, embedding.data.graph.metric_arg)
-    results.check_output(options.common.output, embedding.data.select.takes_subset, embedding.key)
-    inputs = [source, embedding.init.file, *data.side_files(embedding.data)]
-    with Job("run", options, options.common, inputs, display) as job:
-        output, graph_path = _claim(job, options)
-        found = data.read(job, embedding.data, metric, embedding.init.n_components or DEFAULT_COMPONENTS)
-        seed, rows = found.origin.seed, found.features.rows
-        if (options.model or embedding.init.init == "pca") and (found.features.graph or metric.name == PRECOMPUTED):
-            raise UsageError(
-                f"{'--model' if options.model else '--init pca'} needs the rows themselves, not their distances."
-            )
-        destination = results.Destination(job, output, rows, found.source, embedding.key)
-        colouring = plot.colouring_of_input(options.color, rows, found.source, job.report) if options.plot else None
-        graph, searcher = _obtain_graph(job, found, graph_path, keep_searcher=bool(options.model))
-        job.report.diagnostics["rows_have_ids"] = rows.ids is not None
-        if not (options.model or embedding.layout.densmap or results.is_h5ad(output)):
-            graph = graph.without_neighbors()
+class Inputs(NamedTuple):
+    """What is embedded. From Python, these may be in memory."""
 
-        def prepared() -> Any:
-            return prepare(found.features, embedding.data.prepare, metric.name, Report())[1]
+    data: Path | Source
+    metric: MetricSpec
+    start: NDArray[np.float32] | None = None
+    returns_results: bool = False  # whether the caller wants them whole, and not only the files
 
-        start = starting_coordinates(job, graph, embedding.init, seed, prepared)
-        with job.report.stage("layout"):
-            result = lay_out(graph, start, embedding.layout, seed, job.report)
-        destination.write(result, graph, seed, data.purpose_of(metric.name, embedding.data.graph.target))
-        if options.model and searcher:
-            from umapcli.stages.transform import fit_model
 
-            model = fit_model(found.features, searcher, graph, result, metric, job.report)
-            job.write(options.model, "model", partial(archive.write, artifact=model))
+class Outcome(NamedTuple):
+    results: Results
+    record: JsonDict
+
+
+def run(source: Path, options: RunOptions, display: Display, default_output: Path | None = None) -> JsonDict:
+    graph_options = options.embedding.data.graph
+    inputs = Inputs(source, metric.resolve(graph_options.metric, graph_options.metric_arg))
+    return run_on(inputs, options, display, default_output or default_path(source, "parquet")).record
+
+
+def run_on(inputs: Inputs, options: RunOptions, display: Display, default_output: Path | None) -> Outcome:
+    """Without a `default_output`, only the files that the options name are written."""
+    shaping = options.embedding
+    check_output(options.common.output, shaping.data.select.takes_subset, shaping.key, inputs.returns_results)
+    source = inputs.data if isinstance(inputs.data, Path) else None
+    files_read = [source, shaping.init.file, *dataset.side_files(shaping.data)]
+    with Job("run", options, options.common, files_read, display) as job:
+        output = _claim_outputs(job, options, default_output)
+        found = dataset.read(job, inputs.data, shaping.data, inputs.metric, shaping.init.n_dimensions)
+        features = found.dataset.features
+        pipeline = Pipeline(found.dataset, job.report, _to_keep(options, output, inputs.returns_results))
+        if options.model or shaping.init.init == "pca":
+            pipeline.require_rows("--model" if options.model else "--init pca")
+        destination = Destination(job, output, features.rows, found.source) if output else None
+        colouring = None
         if options.plot:
-            picture = plotting.Picture(result, colouring, plotting.caption_for(rows.count, job.report.parameters, seed))
-            job.write(
-                options.plot,
-                "plot",
-                partial(plotting.draw, suffix=options.plot.suffix.lower(), picture=picture, report=job.report),
-            )
-        return job.finish(seed)
+            colouring = pictures.colouring_of_input(options.color, features.rows, found.source, job.report)
+
+        _build_or_reuse_graph(job, pipeline, options, output)
+        embedding = pipeline.embed(shaping.init, shaping.layout, _given_start(job, pipeline, inputs, options))
+
+        data = features if found.source else None
+        results = Results(
+            embedding.coordinates, embedding.graph, embedding.parameters, embedding.seed, shaping.key, data
+        )
+        if destination:
+            destination.write(results)
+        if options.model:
+            job.write(options.model, "model", partial(archive.write, artifact=pipeline.fit_model(embedding)))
+        if options.plot:
+            _draw(job, options.plot, embedding, colouring)
+        return Outcome(results, job.finish(embedding.seed))
 
 
-def _claim(job: Job, options: RunOptions) -> tuple[Path, Path | None]:
+def _claim_outputs(job: Job, options: RunOptions, default_output: Path | None) -> Path | None:
+    """All but the graph that is not named, which may turn out to need no writing."""
+    output = options.common.output or default_output
+    if output:
+        job.claim_output(output)
+    else:
+        job.claim_record(default=None)
     for path, option in ((options.graph, "--graph"), (options.model, "--model")):
         if path:
             coordinates.check_suffix(path, (".npz",), option)
-    output = job.claim_output("parquet")
-    graph_path = None if options.embedding.no_graph else options.graph or output.with_suffix(".graph.npz")
-    if graph_path:
-        job.claim(graph_path, "--graph", is_named=bool(options.graph))
-    if options.model:
-        job.claim(options.model, "--model")
+            job.claim(path, option)
     if options.plot:
-        plot.check_picture_path(options.plot, "--plot")
+        pictures.check_picture_path(options.plot, "--plot")
         job.claim(options.plot, "--plot")
-    return output, graph_path
+    return output
 
 
-def _obtain_graph(job: Job, found: data.Data, path: Path | None, keep_searcher: bool) -> tuple[Graph, Searcher | None]:
-    builder = found.builder(job.report)
-    searcher = builder.plan() if keep_searcher else None
-    graph = _reusable(path, found, job.report) if path else None
-    job.report.diagnostics["graph_reused"] = graph is not None
-    if path and graph:
-        job.report.note(f"Reusing the graph in {path}: its data, options and seed are the same.")
-        for warning in graph.lineage.diagnostics["warnings"]:
-            job.report.warn(warning)
-        job.add_output(path, "graph", path)
-    else:
-        graph = builder.join(builder.search(searcher), searcher.plan.outline) if searcher else builder.build()
-        if path:
-            job.write_meanwhile(path, "graph", partial(stored.write_graph, graph=graph))
-    adopt(job.report, graph.lineage)
-    return graph, searcher
+def _to_keep(options: RunOptions, output: Path | None, returns_results: bool) -> set[Keepable]:
+    keep: set[Keepable] = {"index", "neighbors"} if options.model else set()
+    if returns_results or (output and is_h5ad(output)):
+        keep.add("neighbors")
+    if options.embedding.init.init == "pca":
+        keep.add("prepared")
+    return keep
 
 
-def _reusable(path: Path, found: data.Data, report: Report) -> Graph | None:
-    with suppress(InputError), report.stage("read"):  # a damaged graph is simply built again
-        if archive.kind_of(path) == "Graph" and archive.read(path, "lineage").digest == found.origin.digest:
-            return replace(stored.read_graph(path), rows=found.features.rows)
-    return None
+def _build_or_reuse_graph(job: Job, pipeline: Pipeline, options: RunOptions, output: Path | None) -> None:
+    path = options.graph or _companion_graph(job, options, output)
+    job.report.diagnostics["graph_reused"] = False
+    if path is None:
+        return
+    with suppress(InputError), job.report.stage("read"):  # a damaged graph is built again
+        if archive.kind_of(path) == "Graph" and archive.read(path, "lineage").digest == pipeline.lineage.digest:
+            pipeline.reuse(stored.read_graph(path))
+            job.report.note(f"Reusing the graph in {path}: its data, options and seed are the same.")
+            job.report.diagnostics["graph_reused"] = True
+            job.add_output(path, "graph", path)
+            return
+    if not options.graph:
+        job.claim(path, "--graph", is_named=False)
+    job.write_meanwhile(path, "graph", partial(stored.write_graph, graph=pipeline.graph))
+
+
+def _companion_graph(job: Job, options: RunOptions, output: Path | None) -> Path | None:
+    """Beside the output, unless that is the very graph that was read."""
+    if output is None or output == STDOUT or options.embedding.no_graph:
+        return None
+    path = output.with_suffix(".graph.npz")
+    return None if job.source and is_part_of(path, job.source) else path
+
+
+def _given_start(job: Job, pipeline: Pipeline, inputs: Inputs, options: RunOptions) -> Start | None:
+    init = options.embedding.init
+    if init.file:
+        return read_start(job, pipeline.graph, init.file, init.n_components)
+    return None if inputs.start is None else Start(inputs.start)
+
+
+def _draw(job: Job, path: Path, embedding: Embedding, colouring: plotting.Colouring | None) -> None:
+    caption = plotting.caption_for(embedding.coordinates.rows.count, embedding.parameters, embedding.seed)
+    picture = plotting.Picture(embedding.coordinates, colouring, caption)
+    job.write(path, "plot", partial(plotting.draw, suffix=path.suffix.lower(), picture=picture, report=job.report))

@@ -1,138 +1,144 @@
 """`sweep`: one search, and a layout for each setting of a grid."""
 
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from umapcli import plotting
+from umapcli import pipeline, plotting
 from umapcli.artifacts import Coordinates, Graph
-from umapcli.commands import data, plot
-from umapcli.commands import metric as metrics
-from umapcli.commands.evaluate import geometry_of
-from umapcli.commands.graph import adopt
-from umapcli.commands.job import Job
-from umapcli.commands.start import DEFAULT_COMPONENTS, starting_coordinates
+from umapcli.columns import arrow
+from umapcli.commands.support import dataset, metric, pictures
+from umapcli.commands.support.job import Job
 from umapcli.errors import UsageError
-from umapcli.io import arrow, coordinates
-from umapcli.options.commands import SweepOptions
+from umapcli.io import coordinates, records
+from umapcli.options.commands import Setting, SweepOptions
 from umapcli.options.groups import CommonOptions
+from umapcli.pipeline import Pipeline
 from umapcli.quality import per_point, scores
-from umapcli.quality.geometry import MetricGeometry
+from umapcli.quality.geometry import MetricGeometry, geometry_of
 from umapcli.quality.scores import Sample, View
 from umapcli.report import Display, Report
-from umapcli.stages.layout import lay_out
-from umapcli.stages.prepare import prepare
+from umapcli.types import JsonDict
 
-SCORED_NEIGHBORS, SCORED_ROWS = 15, 1000
-SHEET_DPI, MAX_SHEET_COLUMNS = 130, 12
-SCORES, STABILITY, SHEET, RECORD = "scores.csv", "stability.parquet", "contact_sheet.png", "sweep.json"
+SCORED_NEIGHBORS = 15
+SCORED_ROWS = 1000
+SHEET_DPI = 130
+MAX_SHEET_COLUMNS = 12
+# A sheet of more panels than this gets a row for each k.
+MAX_SINGLE_ROW_PANELS = 4
+SCORES = "scores.csv"
+STABILITY = "stability.parquet"
+SHEET = "contact_sheet.png"
+RECORD = "sweep.json"
 
 
-def sweep(source: Path, options: SweepOptions, display: Display) -> dict[str, Any]:
-    if (folder := options.output) is None:
+def sweep(source: Path, options: SweepOptions, display: Display) -> JsonDict:
+    folder = options.output
+    if folder is None:
         raise UsageError("sweep needs -o DIR.")
-    plotting.require(".png")
-    metric = metrics.resolve(options.data.graph.metric, options.data.graph.metric_arg)
-    grid, widest = options.grid, max(k for k, _, _ in options.grid)
-    paths = [folder / f"k{k}_min_dist{min_dist!r}_seed{seed}.parquet" for k, min_dist, seed in grid]
-    common = CommonOptions(output=folder / SCORES, provenance=folder / RECORD, seed=grid[0][2], machine=options.machine)
-    with Job("sweep", options, common, [source, *data.side_files(options.data)], display) as job:
-        job.claim_folder([folder / SCORES, folder / STABILITY, folder / SHEET, *paths], with_records=paths)
-        searched = replace(options.data, graph=replace(options.data.graph, n_neighbors=widest))
-        found = data.read(job, searched, metric, options.init.n_components or DEFAULT_COMPONENTS)
-        if found.features.graph:
+    spec = metric.resolve(options.data.graph.metric, options.data.graph.metric_arg)
+    common = CommonOptions(seed=options.grid[0].seed, force=options.force, machine=options.machine)
+    with Job("sweep", options, common, [source, *dataset.side_files(options.data)], display) as job:
+        _claim_outputs(job, folder, options.grid)
+        widest = options.data_options(max(setting.n_neighbors for setting in options.grid))
+        found = dataset.read(job, source, widest, spec, options.init.n_dimensions)
+        if found.source is None:
             raise UsageError("sweep scores each layout against the data. Pass the data, not a graph.")
-        coordinates.check_writable(paths[0], found.features.rows)
-        colouring = plot.colouring_of_input(options.color, found.features.rows, found.source, job.report)
-        results = _lay_out_all(job, found, options, paths)
+        rows = found.dataset.features.rows
+        coordinates.check_writable(folder / STABILITY, rows)
+        colouring = pictures.colouring_of_input(options.color, rows, found.source, job.report)
+
+        searched = Pipeline(found.dataset, job.report, keep={"prepared"})
+        layouts = _lay_out_all(job, searched, options, folder)
         with job.report.stage("evaluate"):
-            _write_tables(job, found, options, results, paths)
-        panels = [
-            (f"k {k}, min_dist {min_dist:g}, seed {seed}", result.values)
-            for (k, min_dist, seed), result in zip(grid, results, strict=True)
-        ]
-        caption = plotting.caption_for(
-            found.features.rows.count, {"metric": metric.name, "spread": options.spread}, None
-        )
-        picture = plotting.Picture(results[0], colouring, f"{caption}. Aligned to the first.", dpi=SHEET_DPI)
-        n_columns = min(len(grid) // len({k for k, _, _ in grid}) if len(grid) > 4 else len(grid), MAX_SHEET_COLUMNS)
-        from umapcli.plotting.figure import write_contact_sheet
-
-        job.write(
-            folder / SHEET,
-            "output",
-            partial(write_contact_sheet, panels=panels, n_columns=n_columns, picture=picture, report=job.report),
-        )
-        return job.finish(found.origin.seed)
+            _write_scores(job, searched, layouts, folder / SCORES)
+            _write_stability(job, list(layouts.values()), folder / STABILITY)
+        caption = plotting.caption_for(rows.count, {"metric": spec.name, "spread": options.spread}, seed=None)
+        _write_sheet(job, layouts, colouring, caption, folder / SHEET)
+        return job.finish(found.dataset.seed)
 
 
-def _lay_out_all(job: Job, found: data.Data, options: SweepOptions, paths: list[Path]) -> list[Coordinates]:
-    widest = found.builder(job.report).build()
-    adopt(job.report, widest.lineage)
-    job.report.diagnostics["rows_have_ids"] = widest.rows.ids is not None
-    prepared = cache(lambda: prepare(found.features, options.data.prepare, found.metric.name, Report())[1])
-    results: list[Coordinates] = []
-    graphs: dict[int, Graph] = {}
-    for (k, min_dist, seed), path in zip(options.grid, paths, strict=True):
+def _file_name(setting: Setting) -> str:
+    return f"k{setting.n_neighbors}_min_dist{setting.min_dist!r}_seed{setting.seed}.parquet"
+
+
+def _claim_outputs(job: Job, folder: Path, grid: list[Setting]) -> None:
+    job.claim_record(folder / RECORD)
+    layouts = [folder / _file_name(setting) for setting in grid]
+    for path in (folder / SCORES, folder / STABILITY, folder / SHEET, *layouts, *map(records.beside, layouts)):
+        job.claim(path, "-o", is_named=False)
+
+
+def _lay_out_all(job: Job, searched: Pipeline, options: SweepOptions, folder: Path) -> dict[Setting, Coordinates]:
+    """Each is aligned to the first, and written with a record of its own."""
+    if options.init.init == "pca":
+        searched.require_rows("--init pca")
+    job.report.diagnostics["rows_have_ids"] = searched.graph.rows.ids is not None
+    prepared = searched.prepared.matrix if options.init.init == "pca" else None
+    first = options.grid[0]
+    layouts: dict[Setting, Coordinates] = {}
+    graphs: dict[int, Graph] = {}  # only that of the current k
+    for setting in options.grid:
+        k = setting.n_neighbors
         if k not in graphs:
-            narrower = replace(found.options, graph=replace(found.options.graph, n_neighbors=k))
-            graphs = {
-                k: found._replace(options=narrower, features=replace(found.features, graph=widest))
-                .builder(Report())
-                .build()
-            }
-        with job.subjob(path) as own:
-            adopt(own.report, graphs[k].lineage)
-            start = starting_coordinates(own, graphs[k], options.init, seed, prepared)
-            with own.report.stage("layout"):
-                result = lay_out(
-                    graphs[k],
-                    start,
-                    replace(options.layout, min_dist=min_dist, spread=options.spread),
-                    seed,
-                    own.report,
-                )
-            results.append(
-                replace(result, values=per_point.aligned(result.values, results[0].values)) if results else result
-            )
-            own.report.parameters["aligned_to"] = paths[0].name
-            own.write(
-                path,
-                "output",
-                partial(coordinates.write, suffix=".parquet", coordinates=results[-1], report=own.report),
-            )
-            own.write_record(seed)
-    return results
+            graphs = {k: Pipeline(searched.dataset.narrowed(searched.graph, k), Report()).graph}
+        path = folder / _file_name(setting)
+        with job.subjob(path) as subjob:
+            report = subjob.report
+            pipeline.adopt(report, graphs[k].lineage)
+            start = pipeline.make_start(graphs[k], options.init, setting.seed, report, prepared)
+            descent = options.layout_options(setting.min_dist)
+            layout = pipeline.lay_out(graphs[k], start, descent, setting.seed, report).coordinates
+            if setting != first:
+                layout = replace(layout, values=per_point.aligned(layout.values, layouts[first].values))
+            layouts[setting] = layout
+            report.parameters["aligned_to"] = _file_name(first)
+            _write_coordinates(subjob, layout, path)
+            subjob.write_record(setting.seed)
+    return layouts
 
 
-def _write_tables(
-    job: Job, found: data.Data, options: SweepOptions, results: list[Coordinates], paths: list[Path]
-) -> None:
-    rows, folder = found.features.rows, paths[0].parent
-    geometry = geometry_of(prepare(found.features, options.data.prepare, found.metric.name, Report())[1], found.metric)
-    truth = View(geometry, Sample(rows.count, SCORED_NEIGHBORS, SCORED_ROWS, np.random.default_rng(0)))
-    stability, scored = per_point.Stability(results[0].values), []
-    for result in results:
-        scored.append(scores.score(truth, View(MetricGeometry(result.values), truth.sample)))
-        stability.add(result.values)
-        job.report.advance(1 / len(results))
-    table: dict[str, Any] = {
-        "file": [path.name for path in paths],
-        **dict(zip(("n_neighbors", "min_dist", "seed"), zip(*options.grid, strict=True), strict=True)),
-    }
+def _write_scores(job: Job, searched: Pipeline, layouts: dict[Setting, Coordinates], path: Path) -> None:
+    geometry = geometry_of(searched.prepared.matrix, searched.dataset.metric)
+    sample = Sample(geometry.count, SCORED_NEIGHBORS, SCORED_ROWS, np.random.default_rng(0))
+    truth = View(geometry, sample)
+    scored = []
+    for layout in layouts.values():
+        scored.append(scores.score(truth, View(MetricGeometry(layout.values), sample)))
+        job.report.advance(1 / len(layouts))
+    table = {"file": np.array([_file_name(setting) for setting in layouts])}
+    table |= {name: np.array([getattr(setting, name) for setting in layouts]) for name in Setting._fields}
     table |= {name: np.array([estimates[name].value for estimates in scored], float).round(4) for name in scored[0]}
-    columns = {name: arrow.from_numpy(np.array(values)) for name, values in table.items()}
-    job.write(
-        folder / SCORES, "output", partial(coordinates.write_table, suffix=".csv", columns=columns, report=job.report)
-    )
-    per_row = replace(
-        results[0], scores={name: arrow.from_numpy(values) for name, values in stability.scores().items()}
-    )
-    job.write(
-        folder / STABILITY,
-        "output",
-        partial(coordinates.write, suffix=".parquet", coordinates=per_row, report=job.report),
-    )
+    columns = {name: arrow.from_numpy(values) for name, values in table.items()}
+    job.write(path, "output", partial(coordinates.write_table, suffix=".csv", columns=columns, report=job.report))
+
+
+def _write_stability(job: Job, layouts: list[Coordinates], path: Path) -> None:
+    stability = per_point.Stability(layouts[0].values)
+    for layout in layouts:
+        stability.add(layout.values)
+    columns = {name: arrow.from_numpy(values) for name, values in stability.scores().items()}
+    _write_coordinates(job, replace(layouts[0], scores=columns), path)
+
+
+def _write_coordinates(job: Job, layout: Coordinates, path: Path) -> None:
+    job.write(path, "output", partial(coordinates.write, suffix=".parquet", coordinates=layout, report=job.report))
+
+
+def _write_sheet(
+    job: Job, layouts: dict[Setting, Coordinates], colouring: plotting.Colouring | None, caption: str, path: Path
+) -> None:
+    from umapcli.plotting.figure import write_contact_sheet
+
+    panels = [
+        (f"k {setting.n_neighbors}, min_dist {setting.min_dist:g}, seed {setting.seed}", layout.values)
+        for setting, layout in layouts.items()
+    ]
+    n_sheet_rows = len({setting.n_neighbors for setting in layouts}) if len(panels) > MAX_SINGLE_ROW_PANELS else 1
+    n_columns = min(len(panels) // n_sheet_rows, MAX_SHEET_COLUMNS)
+    first = next(iter(layouts.values()))
+    picture = plotting.Picture(first, colouring, f"{caption}. Aligned to the first.", dpi=SHEET_DPI)
+    writer = partial(write_contact_sheet, panels=panels, n_columns=n_columns, picture=picture, report=job.report)
+    job.write(path, "output", writer)

@@ -2,97 +2,108 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from umapcli import runtime
-from umapcli.artifacts import Coordinates, Model
-from umapcli.commands import data, results
-from umapcli.commands import metric as metrics
-from umapcli.commands.job import Job
+from umapcli.artifacts import Coordinates, Features
+from umapcli.columns import arrow
+from umapcli.commands.support import dataset, metric
+from umapcli.commands.support.destination import Destination, check_output
+from umapcli.commands.support.job import Job, default_path
 from umapcli.errors import InputError, UnnamedCodeError, UsageError
-from umapcli.io import arrow, reading, stored
-from umapcli.io.source import Purpose
-from umapcli.numerics.space import MetricChoice
+from umapcli.io import reading, stored
+from umapcli.io.results import Results
+from umapcli.io.source import MatrixRequest, Source
 from umapcli.options.commands import TransformOptions
 from umapcli.options.declaring import is_custom_metric
-from umapcli.options.groups import SelectOptions
-from umapcli.report import Display, counted
+from umapcli.options.reading import SelectOptions
+from umapcli.options.values import inherit
+from umapcli.report import Display
+from umapcli.stages.metrics.fitted import MetricSpec
 from umapcli.stages.transform import place
+from umapcli.stages.transform.model import Model
+from umapcli.types import JsonDict
 
 # While the new rows are read, memory is taken to be this small, so that a large input streams through a scratch file.
 READING_MEMORY = 512 << 20
 
 
-def transform(source: Path, options: TransformOptions, display: Display) -> dict[str, Any]:
+def transform(path: Path, options: TransformOptions, display: Display) -> JsonDict:
     if options.model is None:
         raise UsageError("transform needs --model M.npz, which `umapcli run --model M.npz` writes.")
-    results.check_output(options.common.output, options.select.takes_subset, options.key)
-    with Job("transform", options, options.common, [source, options.model], display) as job:
-        output = job.claim_output("parquet")
+    check_output(options.common.output, options.select.takes_subset, options.key)
+    with Job("transform", options, options.common, [path, options.model], display) as job:
+        output = job.claim_output(default_path(path, "parquet"))
         with job.report.stage("read"):
             model = stored.read_model(options.model)
+            spec = _metric_of(model, options)
+            source = reading.open_source(path, _selection(model, options.select))
+            features = _read_new_rows(job, source, model)
             job.add_file(options.model, "model", data_sha256=model.lineage.data_sha256)
-            metric, parameters = _metric(model, options), model.lineage.parameters
-            opened = reading.open_source(source, _selection(model, options.select))
-            purpose = Purpose(
-                False, selection=parameters["use"], features=None if model.names_are_genes else model.names
-            )
-            with runtime.within(replace(runtime.limits(), memory=min(runtime.limits().memory, READING_MEMORY))):
-                features = reading.read_features(
-                    opened, reading.choose(opened, purpose, job.report), purpose, job.report
-                )
-        data.add_to_record(job, "input", features, opened, purpose)
-        job.files["inputs"].reverse()
-        job.report.parameters |= parameters
-        if features.selection.startswith("obsm/"):
-            job.report.warn(
-                "The model was fitted on an embedding: "
-                f"{features.selection} must be in the same basis as the training file's."
-            )
-        destination = results.Destination(job, output, features.rows, opened, options.key)
+        destination = Destination(job, output, features.rows, source)
+        parameters = model.lineage.parameters
+        job.report.absorb(parameters, {"data_sha256": features.sha256, "rows_have_ids": features.rows.ids is not None})
+
         seed = options.common.seed_or(model.lineage.seed)
-        positions, novelty = place(features, model, metric, seed, job.report)
-        is_far = novelty > model.far_above
-        job.report.diagnostics |= {"n_far_rows": int(is_far.sum()), "far_above": model.far_above}
-        job.report.diagnostics |= {"data_sha256": features.sha256, "rows_have_ids": features.rows.ids is not None}
-        if is_far.any():
-            job.report.note(
-                "Far from the training data, so placed with little to go on: "
-                f"{counted(int(is_far.sum()), 'row')} of {len(is_far):,}."
-            )
-        added = {"novelty": arrow.from_numpy(novelty), "far": arrow.from_numpy(is_far)}
-        destination.write(Coordinates(positions, features.rows, added), None, seed, purpose)
+        placed = place(features, model, spec, seed, job.report)
+
+        scores = {"novelty": arrow.from_numpy(placed.novelty), "far": arrow.from_numpy(placed.is_far)}
+        coordinates = Coordinates(placed.positions, features.rows, scores)
+        destination.write(Results(coordinates, None, parameters, seed, options.key, features))
         return job.finish(seed)
 
 
 def _selection(model: Model, select: SelectOptions) -> SelectOptions:
-    """New rows get the training rows' cut of columns, unless the user chooses another."""
-    inherited: dict[str, Any] = {
-        name: model.lineage.options.get(name) for name in ("dims", "feature_type") if getattr(select, name) is None
-    }
-    return replace(select, **(inherited if model.names is None else {}))
+    """Columns without names get the cut that the training rows had, unless the user chooses another."""
+    if model.names is not None:
+        return select
+    return inherit(select, {name: model.lineage.options.get(name) for name in ("dims", "feature_type", "unpack_bits")})
 
 
-def _metric(model: Model, options: TransformOptions) -> MetricChoice:
+def _read_new_rows(job: Job, source: Source, model: Model) -> Features:
+    job.staging.watch(source.files())
+    request = MatrixRequest(
+        accepts_pca=False,
+        selection=model.lineage.parameters["use"],
+        features=None if model.names_are_genes else model.names,
+    )
+    limits = runtime.limits()
+    with runtime.within(replace(limits, memory=min(limits.memory, READING_MEMORY))):
+        features = reading.read_features(source, reading.choose(source, request, job.report), request, job.report)
+    dataset.add_to_record(job, "input", features, source, request)
+    if features.selection.startswith("obsm/"):
+        job.report.warn(
+            f"The model was fitted on an embedding: {features.selection} must be in the training file's basis."
+        )
+    return features
+
+
+def _metric_of(model: Model, options: TransformOptions) -> MetricSpec:
     """A model only names its custom metric. The code is loaded when the command line names it too."""
     name = model.lineage.parameters["metric"]
     if not is_custom_metric(name):
-        if options.metric and metrics.resolve(options.metric, None).name != name:
+        if options.metric and metric.resolve(options.metric, None).name != name:
             raise UsageError(f"{options.model} was fitted with --metric {name}. Leave out --metric.")
-        return MetricChoice(name, {})
+        return MetricSpec(name, {})
     if not (options.metric and is_custom_metric(options.metric)):
         raise UnnamedCodeError(options.model, name)
-    metric = metrics.load_custom(
-        options.metric,
-        {key: np.array(value) if isinstance(value, list) else value for key, value in model.metric_arguments.items()},
-    )
-    if (
-        metric.source_sha256 != model.lineage.parameters["metric_source_sha256"]
-        or metric.name.split(":")[-1] != name.split(":")[-1]
-    ):
+    spec = metric.load_custom(options.metric, metric_arguments_of(model))
+    if not is_fitted_with(model, spec):
         raise InputError(
             f"{options.model}: was fitted with other code than {options.metric}. Restore that file, or fit again."
         )
-    return metric
+    return spec
+
+
+def metric_arguments_of(model: Model) -> JsonDict:
+    return {
+        name: np.array(value) if isinstance(value, list) else value for name, value in model.metric_arguments.items()
+    }
+
+
+def is_fitted_with(model: Model, custom: MetricSpec) -> bool:
+    """The same function of the same source, wherever its file now is."""
+    parameters = model.lineage.parameters
+    is_same_function = custom.name.rpartition(":")[2] == parameters["metric"].rpartition(":")[2]
+    return is_same_function and custom.source_sha256 == parameters["metric_source_sha256"]

@@ -5,25 +5,26 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from umapcli import runtime
+from umapcli import digests, runtime
 from umapcli.errors import UmapcliError, UnnamedCodeError, UsageError
-from umapcli.io import digests, reading, records
-from umapcli.io.records import Located
-from umapcli.io.source import Purpose
+from umapcli.io import reading, records
+from umapcli.io.records import Record
+from umapcli.io.source import MatrixRequest
 from umapcli.options import commands
 from umapcli.options.commands import VerifyOptions
 from umapcli.options.declaring import is_custom_metric
-from umapcli.options.groups import NOT_INHERITED, CommonOptions, SelectOptions
+from umapcli.options.groups import NOT_INHERITED, CommonOptions
+from umapcli.options.reading import SelectOptions
+from umapcli.options.values import build, inherit
 from umapcli.report import Display, Report
-from umapcli.settings import build
 
 # Each recorded command's module, and its options.
 COMMANDS: dict[str, tuple[str, Any]] = {
     "run": ("run", commands.RunOptions),
     "graph": ("graph", commands.GraphCommandOptions),
     "plan": ("graph", commands.PlanOptions),
-    "merge": ("graph", CommonOptions),
-    "init": ("layout", commands.StartOptions),
+    "merge": ("merge", CommonOptions),
+    "init": ("layout", commands.InitCommandOptions),
     "layout": ("layout", commands.LayoutCommandOptions),
     "transform": ("transform", commands.TransformOptions),
     "sweep": ("sweep", commands.SweepOptions),
@@ -41,7 +42,7 @@ def verify(path: Path, options: VerifyOptions, display: Display) -> dict[str, An
     return result
 
 
-def check_files(record: Located) -> list[dict[str, str]]:
+def check_files(record: Record) -> list[dict[str, str]]:
     """The outputs, what was read to make them, and the sources behind that."""
     made = {entry["sha256"] for stage in record.chain() for entry in stage.content["outputs"]}
     entries = [(record, "output", entry) for entry in record.content["outputs"]]
@@ -62,7 +63,7 @@ def check_files(record: Located) -> list[dict[str, str]]:
     ]
 
 
-def _status(record: Located, entry: dict[str, Any]) -> str:
+def _status(record: Record, entry: dict[str, Any]) -> str:
     place, how = record.place_of(entry), entry.get("read_as", {})
     if not place.exists():
         return "missing"
@@ -70,21 +71,21 @@ def _status(record: Located, entry: dict[str, Any]) -> str:
         if "sha256" in entry:
             return OK if place.is_file() and digests.of_file(place) == entry["sha256"] else "changed"
         if "neighbors_key" in how:
-            from umapcli.commands.layout import read_foreign
+            from umapcli.commands.support.graph_data import read_foreign_graph
 
             return (
                 OK
-                if read_foreign(place, how["neighbors_key"], Report()).lineage.data_sha256 == entry["data_sha256"]
+                if read_foreign_graph(place, how["neighbors_key"], Report()).lineage.data_sha256 == entry["data_sha256"]
                 else "changed: the graph or its ids"
             )
         if not how:
             return OK
         moved = record.with_moved_files(how["select"] | how["purpose"])
-        source, purpose = (
-            reading.open_source(place, build(SelectOptions, moved)),
-            Purpose(**{name: moved[name] for name in how["purpose"]}),
+        source, request = (
+            reading.open_source(place, inherit(SelectOptions(), moved)),
+            MatrixRequest(**{name: moved[name] for name in how["purpose"]}),
         )
-        features = reading.read_features(source, reading.choose(source, purpose, Report()), purpose, Report())
+        features = reading.read_features(source, reading.choose(source, request, Report()), request, Report())
     except (UmapcliError, OSError) as error:
         return f"changed: it no longer reads as it did ({error})"
     if features.sha256 != entry["data_sha256"]:
@@ -92,7 +93,7 @@ def _status(record: Located, entry: dict[str, Any]) -> str:
     return OK if digests.of_columns(features) == entry["columns_sha256"] else "changed: the kept columns or the target"
 
 
-def _rerun(record: Located, options: VerifyOptions, display: Display) -> dict[str, Any]:
+def _rerun(record: Record, options: VerifyOptions, display: Display) -> dict[str, Any]:
     remade: dict[str, Path] = {}
     outputs, versions = [], dict[str, Any]()
     with tempfile.TemporaryDirectory(prefix="umapcli-", dir=runtime.limits().tmp_dir) as scratch:
@@ -118,13 +119,13 @@ def _rerun(record: Located, options: VerifyOptions, display: Display) -> dict[st
     }
 
 
-def _copy_of(stage: Located, entry: dict[str, Any], folder: Path) -> Path:
+def _copy_of(stage: Record, entry: dict[str, Any], folder: Path) -> Path:
     return folder / entry["option"] / Path(entry["path"]).name
 
 
-def _repeat(stage: Located, folder: Path, remade: dict[str, Path], custom_metric: str | None) -> dict[str, Any]:
+def _repeat(stage: Record, folder: Path, remade: dict[str, Path], custom_metric: str | None) -> dict[str, Any]:
     """Every path that is written lies in `folder`, whatever the record says."""
-    command, recorded = stage.content["command"], stage.content["environment"].get("options", {})
+    command, recorded = stage.content["command"], stage.given_options()
     if command not in COMMANDS:
         raise UsageError(f"--rerun does not know the recorded command {command!r}. Upgrade umapcli.")
     is_read = {entry["option"] for entry in stage.content["inputs"]}

@@ -11,8 +11,9 @@ from umapcli.artifacts import Coordinates, Rows
 from umapcli.errors import InputError, UsageError
 from umapcli.io import reading
 from umapcli.io.delimited import FORMULA
-from umapcli.io.source import Purpose, Source
-from umapcli.options.groups import MAX_COMPONENTS, SelectOptions
+from umapcli.io.source import MatrixRequest, Source
+from umapcli.options.groups import MAX_COMPONENTS
+from umapcli.options.reading import SelectOptions
 from umapcli.report import Report, counted, listed
 
 TABLE_SUFFIXES = (".parquet", ".csv", ".tsv")
@@ -59,14 +60,14 @@ def write(path: Path, suffix: str, coordinates: Coordinates, report: Report) -> 
         with path.open("wb") as file:
             np.save(file, coordinates.values)
         return
-    from umapcli.io import arrow
+    from umapcli.columns import arrow
 
     axes = {f"umap_{number}": arrow.from_numpy(axis) for number, axis in enumerate(coordinates.values.T, 1)}
     write_table(
         path,
         suffix,
         {
-            coordinates.rows.id_name: arrow.ids_of(coordinates.rows),
+            coordinates.rows.id_name: coordinates.rows.ids_or_numbers(),
             **axes,
             **coordinates.rows.kept,
             **coordinates.scores,
@@ -78,7 +79,7 @@ def write(path: Path, suffix: str, coordinates: Coordinates, report: Report) -> 
 def write_table(path: Path, suffix: str, columns: dict[str, Any], report: Report) -> None:
     import pyarrow as pa
 
-    from umapcli.io import arrow
+    from umapcli.columns import arrow
 
     table = pa.Table.from_arrays(list(columns.values()), list(columns)).unify_dictionaries().combine_chunks()
     if suffix == ".parquet":
@@ -113,7 +114,7 @@ def read(path: Path, use: str | None = None) -> tuple[Coordinates, Source]:
     ):
         is_ours = axes[0] == "umap_1" and names.index(axes[0]) == 1
         source.select = SelectOptions(columns=",".join(axes), id=names[0] if is_ours and names[0] else None)
-    features = reading.read_features(source, reading.choose(source, Purpose(), report), Purpose(), report)
+    features = reading.read_features(source, reading.choose(source, MatrixRequest(), report), MatrixRequest(), report)
     if not isinstance(features.matrix, np.ndarray) or features.matrix.shape[1] > MAX_COMPONENTS:
         raise InputError(
             f"{path}: {counted(features.matrix.shape[1], 'column')} are not coordinates. Pass the layout, not the data."
@@ -139,6 +140,6 @@ def _defused(texts: Any, report: Report) -> Any:
 def _restored(ids: Any) -> Any:
     import pyarrow.compute as pc
 
-    from umapcli.io import arrow
+    from umapcli.columns import arrow
 
     return pc.replace_substring_regex(ids, f"^'({FORMULA[1:]})", r"\1") if arrow.is_text(ids.type) else ids

@@ -69,7 +69,7 @@ def format_of(path: Path) -> str:
         raise InputError(f"{path}: the file is empty. Check the step that wrote it.")
     is_compressed = path.name.lower().endswith(".gz")
     if suffix_of(path) == ".mtx":
-        raise InputError(f"{path}: a matrix file alone lacks its barcodes and features. Pass its folder.")
+        return "Matrix Market"
     if is_compressed and named != "text":
         raise InputError(f"{path}: only CSV and TSV are read gzipped. Unpack it first.")
     if named is None:
@@ -86,7 +86,7 @@ def format_of(path: Path) -> str:
 
 
 @contextmanager
-def translating(path: Path) -> Iterator[None]:
+def translating(path: Path | str | None) -> Iterator[None]:
     """Turn what a library raises while reading `path` into an error that names it."""
     try:
         yield

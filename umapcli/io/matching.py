@@ -10,7 +10,7 @@ from umapcli.errors import InputError
 from umapcli.report import counted
 
 
-def locate(wanted: Rows, offered: Rows, path: Path, owner: str) -> NDArray[np.int64] | None:
+def locate(wanted: Rows, offered: Rows, path: Path | str | None, owner: str) -> NDArray[np.int64] | None:
     """Where each wanted row is among those that `path` offers; None if they are the same rows in the same order.
 
     `owner` says whose rows are wanted, for the message.
@@ -34,10 +34,10 @@ def locate(wanted: Rows, offered: Rows, path: Path, owner: str) -> NDArray[np.in
     )
 
 
-def _by_id(wanted: Rows, offered: Rows, path: Path, owner: str) -> NDArray[np.int64] | None:
-    from umapcli.io import arrow
+def _by_id(wanted: Rows, offered: Rows, path: Path | str | None, owner: str) -> NDArray[np.int64] | None:
+    from umapcli.columns import arrow
 
-    ours, theirs = arrow.ids_of(wanted), arrow.ids_of(offered)
+    ours, theirs = wanted.ids_or_numbers(), offered.ids_or_numbers()
     if ours.equals(theirs):
         return None
     import pyarrow.compute as pc

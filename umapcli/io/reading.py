@@ -7,15 +7,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from umapcli import digests
 from umapcli.artifacts import Features, Rows
-from umapcli.errors import InputError
-from umapcli.io import digests, npy
+from umapcli.errors import DataError, InputError
+from umapcli.io.arrays import npy
 from umapcli.io.formats import format_of, translating
-from umapcli.io.source import Choice, Loaded, Purpose, Source
+from umapcli.io.source import LoadedMatrix, MatrixChoice, MatrixRequest, Source
 from umapcli.numerics import storage
-from umapcli.options.declaring import split_names, split_pairs
-from umapcli.options.groups import SelectOptions
+from umapcli.options.declaring import split_names
+from umapcli.options.reading import SelectOptions
 from umapcli.report import Report, counted, listed
+from umapcli.stages.validate import Intent, validate
 
 # Row numbers are 32-bit.
 MAX_ROWS = 2**31 - 1024
@@ -24,50 +26,42 @@ MAX_LISTED_IN_RECORD = 10_000
 
 
 def open_source(path: Path, select: SelectOptions) -> Source:
-    kind = format_of(path)
+    format_name = format_of(path)
     with translating(path):
-        if kind in ("NPY", "NPZ"):
-            return npy.NpySource(path, select) if kind == "NPY" else npy.NpzSource(path, select)
-        if kind == "folder":
+        if format_name == "NPY":
+            return npy.NpySource(path, select)
+        if format_name == "NPZ":
+            return npy.NpzSource(path, select)
+        if format_name == "folder":
             return _open_folder(path, select)
-        if kind == "HDF5":
-            from umapcli.io import cellranger, hdf5, single_cell
+        if format_name in ("HDF5", "Matrix Market"):
+            from umapcli.io import single_cell
 
-            root = hdf5.open_hdf5(path)
-            if "obs" in root:
-                return single_cell.AnnDataSource(path, select, root, "h5ad")
-            return cellranger.CellRangerHdf5(path, select, root)
-        from umapcli.io import pieces, table
+            return single_cell.open_file(path, select, format_name)
+        from umapcli.io import tables
 
-        if kind != "text":
-            return table.TableSource(path, select, pieces.from_file(path), kind)
-        from umapcli.io import text
+        return tables.open_file(path, select, format_name)
 
-        content, notes = text.read_table(path, select)
-        return table.TableSource(path, select, pieces.from_table(content), "CSV", notes)
+
+def adapt(source: Source) -> Source:
+    """What `open_source` does to any source that it has opened, for one that holds data in memory."""
+    return source
 
 
 def _open_folder(path: Path, select: SelectOptions) -> Source:
-    from umapcli.io import cellranger, pieces, single_cell, table
+    from umapcli.io import single_cell, tables
 
-    if (path / "zarr.json").exists() or (path / ".zgroup").exists():
-        import zarr
-
-        if "obs" not in (root := zarr.open_group(path, mode="r")):
-            raise InputError(f"{path}: a Zarr store, but not of AnnData. Save the array as NPY.")
-        return single_cell.AnnDataSource(path, select, root, "AnnData Zarr")
-    if matrices := sorted([*path.glob("*matrix.mtx"), *path.glob("*matrix.mtx.gz")]):
-        return cellranger.CellRangerFolder(path, select, matrices)
-    if shards := pieces.shards_in(path):
-        return table.TableSource(path, select, pieces.from_folder(path, shards), "table shards")
-    raise InputError(
-        f"{path}: the folder holds no Parquet or Arrow shards, Zarr store or matrix.mtx. Name a file in it."
-    )
+    source = single_cell.open_folder(path, select) or tables.open_folder(path, select)
+    if source is None:
+        raise InputError(
+            f"{path}: the folder holds no Parquet or Arrow shards, Zarr store or matrix.mtx. Name a file in it."
+        )
+    return source
 
 
-def choose(source: Source, purpose: Purpose, report: Report) -> Choice:
+def choose(source: Source, request: MatrixRequest, report: Report) -> MatrixChoice:
     with translating(source.path):
-        choice = source.choose(purpose)
+        choice = source.choose(request)
     n_rows, n_columns = choice.candidate.shape
     if n_rows == 0 or n_columns == 0:
         raise source.error(
@@ -80,8 +74,19 @@ def choose(source: Source, purpose: Purpose, report: Report) -> Choice:
     return choice
 
 
-def read_features(source: Source, choice: Choice, purpose: Purpose, report: Report) -> Features:
-    select, target, is_distances = source.select, purpose.target, purpose.is_precomputed
+def read_features(
+    source: Source, choice: MatrixChoice, request: MatrixRequest, report: Report, intent: Intent | None = None
+) -> Features:
+    """`load_features`, with their digest."""
+    features = load_features(source, choice, request, report, intent)
+    return replace(features, sha256=digests.of_data(features.matrix, features.neighbor_indices, features.rows.ids))
+
+
+def load_features(
+    source: Source, choice: MatrixChoice, request: MatrixRequest, report: Report, intent: Intent | None = None
+) -> Features:
+    """With an `intent`, what is in doubt for that use is refused."""
+    select, target, is_distances = source.select, request.target, request.is_precomputed
     with translating(source.path):
         rows = read_rows(source, choice.candidate.shape[0])
         labels = None if target is None else read_column(source, target, rows.count, "--target")
@@ -99,11 +104,23 @@ def read_features(source: Source, choice: Choice, purpose: Purpose, report: Repo
         report.note(f"Embedding {len(kept):,} of {counted(rows.count, 'row')}.")
         matrix, rows = storage.take_rows(matrix, kept), rows.take(kept)
         matrix, labels = matrix[:, kept] if is_distances else matrix, None if labels is None else labels.take(kept)
-    digest = digests.of_data(matrix, loaded.neighbor_indices, rows.ids)
     name = choice.candidate.name
-    return Features(
-        matrix, rows, loaded.names, choice.kind, name, digest, choice.has_pca, labels, loaded.neighbor_indices
+    features = Features(
+        matrix,
+        rows,
+        loaded.names,
+        choice.kind,
+        name,
+        "",
+        choice.has_pca,
+        labels,
+        loaded.neighbor_indices,
+        choice.usual_cofactor,
     )
+    try:
+        return validate(features, select, intent, choice.doubts, report)
+    except DataError as error:
+        raise source.error(str(error)) from error
 
 
 def read_rows(source: Source, count: int, with_kept: bool = True) -> Rows:
@@ -126,7 +143,7 @@ def read_column(source: Source, name: str, count: int, option: str) -> Any:
         if name in source.column_names():
             column = source.column(name)
         elif name.endswith(".npy"):
-            from umapcli.io import arrow
+            from umapcli.columns import arrow
 
             with translating(Path(name)):
                 column = arrow.from_numpy(npy.map_array(Path(name), "biufUS").reshape(-1))
@@ -142,7 +159,7 @@ def read_column(source: Source, name: str, count: int, option: str) -> Any:
     return column
 
 
-def select_columns(source: Source, choice: Choice, loaded: Loaded) -> Loaded:
+def select_columns(source: Source, choice: MatrixChoice, loaded: LoadedMatrix) -> LoadedMatrix:
     """Apply --dims, and --columns where the source has not."""
     select, matrix, names = source.select, loaded.matrix, loaded.names
     if select.columns and choice.kind != "table":
@@ -153,12 +170,13 @@ def select_columns(source: Source, choice: Choice, loaded: Loaded) -> Loaded:
         chosen = set(source.matching(split_names(select.columns), names))
         places = [at for at, name in enumerate(names) if name in chosen]
         matrix, names = matrix[:, places], [names[at] for at in places]
-    if select.dims and select.dims > matrix.shape[1]:
+    columns = select.column_range
+    if columns and columns.stop > matrix.shape[1]:
         raise source.error(
             f"{choice.candidate.name} has only {counted(matrix.shape[1], 'column')}. Pass a smaller --dims."
         )
-    if select.dims and select.dims < matrix.shape[1]:
-        matrix, names = matrix[:, : select.dims], names and names[: select.dims]
+    if columns and columns.stop - columns.start < matrix.shape[1]:
+        matrix, names = matrix[:, columns], names and names[columns]
     return loaded._replace(matrix=matrix, names=names)
 
 
@@ -168,8 +186,8 @@ def _column_name(source: Source, name: str) -> str:
 
 def _matching_rows(source: Source, count: int) -> NDArray[np.bool_]:
     wanted = np.ones(count, bool)
-    for name, value in split_pairs("--where", source.select.where).items():
-        from umapcli.io import arrow
+    for name, _, value in source.select.conditions:
+        from umapcli.columns import arrow
 
         column = read_column(source, name, count, "--where")
         matches = arrow.equal_to(column, value)
@@ -181,7 +199,7 @@ def _matching_rows(source: Source, count: int) -> NDArray[np.bool_]:
     return wanted
 
 
-def _invalid_rows(loaded: Loaded, allow_infinity: bool) -> NDArray[np.bool_]:
+def _invalid_rows(loaded: LoadedMatrix, allow_infinity: bool) -> NDArray[np.bool_]:
     matrix = loaded.matrix
     is_dense, invalid = isinstance(matrix, np.ndarray), np.zeros(matrix.shape[0], bool)
     values = matrix if is_dense else matrix.data
@@ -207,7 +225,7 @@ def _is_valid(values: NDArray) -> NDArray[np.bool_]:
     return np.abs(values.astype(np.float64)) <= LARGEST
 
 
-def _drop_or_refuse(source: Source, loaded: Loaded, rows: Rows, invalid: NDArray, report: Report) -> None:
+def _drop_or_refuse(source: Source, loaded: LoadedMatrix, rows: Rows, invalid: NDArray, report: Report) -> None:
     if source.select.drop_invalid:
         ids = [
             label if isinstance(label := rows.label(row), int) else str(label) for row in invalid[:MAX_LISTED_IN_RECORD]

@@ -3,21 +3,22 @@
 from abc import ABC, abstractmethod
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
+from umapcli.artifacts import MatrixKind
 from umapcli.errors import InputError
-from umapcli.options.groups import SelectOptions
+from umapcli.options.reading import SelectOptions
 from umapcli.report import listed
 
 
-class Candidate(NamedTuple):
+class MatrixInfo(NamedTuple):
     name: str
     shape: tuple[int, int]
     dtype: str
     n_stored: int | None = None  # for a sparse matrix
 
 
-class Purpose(NamedTuple):
+class MatrixRequest(NamedTuple):
     """What the rest of the command means for the choice of a matrix."""
 
     accepts_pca: bool = True
@@ -28,15 +29,17 @@ class Purpose(NamedTuple):
     selection: str | None = None  # the matrix that it was fitted on
 
 
-class Choice(NamedTuple):
-    candidate: Candidate
+class MatrixChoice(NamedTuple):
+    candidate: MatrixInfo
     notes: tuple[str, ...] = ()
-    kind: Literal["array", "table", "expression", "neighbors"] = "array"
+    kind: MatrixKind = "array"
     columns: list[str] | None = None  # of a wide table
     has_pca: bool = False
+    doubts: tuple[str, ...] = ()  # each a fact and its remedy; they are refused together with those about the values
+    usual_cofactor: float | None = None  # as in `Features`
 
 
-class Loaded(NamedTuple):
+class LoadedMatrix(NamedTuple):
     matrix: Any
     names: list[str] | None = None
     faults: dict[int, str] | None = None  # why some rows hold NaN, where the file does not
@@ -47,22 +50,26 @@ class Source(ABC):
     """An open input. Nothing large is read before `load`."""
 
     format = ""
+    # Which of `use`, `header`, `skip_lines`, `decimal` and `feature_type` mean something for this input.
+    format_options: tuple[str, ...] = ("use",)
 
-    def __init__(self, path: Path, select: SelectOptions) -> None:
-        self.path, self.select = path, select
+    def __init__(self, path: Path | None, select: SelectOptions) -> None:
+        self.path = path  # None for data in memory
+        self.select = select
+
+    @property
+    def name(self) -> str:
+        """For messages."""
+        return str(self.path or "data")
 
     @abstractmethod
-    def candidates(self) -> list[Candidate]: ...
+    def candidates(self) -> list[MatrixInfo]: ...
 
     @abstractmethod
-    def choose(self, purpose: Purpose) -> Choice: ...
+    def choose(self, request: MatrixRequest) -> MatrixChoice: ...
 
     @abstractmethod
-    def load(self, choice: Choice) -> Loaded: ...
-
-    def peek(self, choice: Choice, n_rows: int) -> Loaded:
-        """The names, and enough of the values to tell what kind they are."""
-        return self.load(choice)
+    def load(self, choice: MatrixChoice) -> LoadedMatrix: ...
 
     def n_rows(self) -> int:
         return self.candidates()[0].shape[0]
@@ -82,7 +89,15 @@ class Source(ABC):
         """One gene's values, in a format that has genes."""
         return None
 
-    def named(self, name: str) -> Candidate:
+    def files(self) -> list[Path]:
+        """Those that are read, and so must not change during a run."""
+        return [self.path] if self.path else []
+
+    def raw_counts(self) -> LoadedMatrix | None:
+        """Counts with their genes' names, if the input has them besides the chosen matrix."""
+        return None
+
+    def named(self, name: str) -> MatrixInfo:
         """The candidate with this name, or the only one whose last part it is."""
         candidates = self.candidates()
         exact = [candidate for candidate in candidates if candidate.name == name]
@@ -103,4 +118,4 @@ class Source(ABC):
         return list(dict.fromkeys(chosen))
 
     def error(self, text: str) -> InputError:
-        return InputError(f"{self.path}: {text}")
+        return InputError(f"{self.name}: {text}")

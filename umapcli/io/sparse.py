@@ -6,9 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from umapcli.numerics import parallel, storage
+from umapcli.numerics.csr import Csr, narrowest, scatter_columns
 from umapcli.numerics.grouping import offsets
-from umapcli.numerics.linalg import Csr, narrowest
-from umapcli.numerics.transpose import scatter_columns
 
 CHUNK = 1 << 22
 MAX_COLUMNS = 1 << 26

@@ -6,11 +6,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from umapcli.numerics import storage
+from umapcli.numerics.csr import Csr
 from umapcli.numerics.elementary import mix
-from umapcli.numerics.grouping import group_by, offsets, positions
+from umapcli.numerics.grouping import group_by, offsets, row_numbers
 from umapcli.numerics.jit import F32, I32, I64, helper, kernel
 from umapcli.numerics.jit.lanes import as_int, element, prefetch, swap_if
-from umapcli.numerics.linalg import Csr
 
 GRAIN = 4096
 # Rows are visited out of storage order, so ask for each this many rows early.
@@ -32,16 +32,16 @@ class Adjacency:
 
 def build(graph: Csr, order: NDArray[np.int32], originals: NDArray[np.int32]) -> Adjacency:
     """`order` lists the originals with neighbours close together, and is kept within each component."""
-    parents, roots = positions(len(originals)), np.empty(len(order), np.int32)
+    parents, roots = row_numbers(len(originals)), np.empty(len(order), np.int32)
     _join_components.over(len(order), graph, order, parents, grain=GRAIN)
     _find_roots.over(len(order), order, parents, roots, grain=GRAIN)
     sizes, numbers = np.bincount(roots), np.empty(len(originals), np.int32)
     joined, alone = np.flatnonzero(sizes > 1), np.flatnonzero(sizes == 1)
-    numbers[np.append(joined, alone)] = positions(len(joined) + len(alone))
+    numbers[np.append(joined, alone)] = row_numbers(len(joined) + len(alone))
     starts, rows = group_by(numbers[roots], len(joined) + len(alone), order)
 
     vertices = np.full(len(originals), -1, np.int32)
-    vertices[rows] = positions(len(rows))
+    vertices[rows] = row_numbers(len(rows))
     counts = np.diff(graph.indptr)
     if len(rows) < len(originals):
         _count_kept.over(len(rows), graph, rows, vertices, counts, grain=GRAIN)

@@ -13,9 +13,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from umapcli.numerics import parallel, storage
+from umapcli.numerics.csr import Csr
 from umapcli.numerics.grouping import evenly_spaced
 from umapcli.numerics.jit import F64x2, kernel
-from umapcli.numerics.linalg import Csr
 
 SAMPLE_ROWS, SAMPLE_VALUES = 255, 1 << 18
 # A column this far from zero, relative to its spread, would lose a byte of precision.

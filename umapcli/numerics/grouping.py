@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from umapcli.numerics.jit import I32, I64, kernel
+from umapcli.numerics.jit import I32, I64, F32x2, F64x2, kernel
 
 
 class Groups(NamedTuple):
@@ -30,7 +30,7 @@ def offsets(counts: NDArray) -> NDArray[np.int64]:
     return starts
 
 
-def positions(count: int) -> NDArray[np.int32]:
+def row_numbers(count: int) -> NDArray[np.int32]:
     return np.arange(count, dtype=np.int32)
 
 
@@ -50,3 +50,18 @@ def _counting_sort(labels: I32, items: I32, starts: I64, members: I32) -> None:
         if labels[at] >= 0:
             members[starts[labels[at] + 1]] = items[at]
             starts[labels[at] + 1] += 1
+
+
+def group_means(rows: NDArray[np.float32], groups: Groups) -> NDArray[np.float64]:
+    sums = np.zeros((len(groups.sizes), rows.shape[1]))
+    _add_rows.over(len(sums), rows, groups, sums, grain=8)
+    return sums / groups.sizes[:, None]
+
+
+@kernel
+def _add_rows(rows: F32x2, groups: Groups, sums: F64x2, first: int, last: int) -> None:
+    for group in range(first, last):
+        for at in range(groups.starts[group], groups.starts[group + 1]):
+            row = groups.members[at]
+            for column in range(rows.shape[1]):
+                sums[group, column] += rows[row, column]

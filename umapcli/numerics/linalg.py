@@ -4,13 +4,14 @@ A matrix gives the same bytes whether it is stored dense or sparse, since adding
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from umapcli.numerics.csr import Csr
 from umapcli.numerics.elementary import WIDTH
-from umapcli.numerics.jit import F32, I32, I64, F32x2, F64x2, helper, kernel
+from umapcli.numerics.jit import F32x2, F64x2, helper, kernel
 from umapcli.numerics.jit.lanes import element, load_some, splat, store_some
 
 # A transposed product is summed in at most this many stripes of rows, whose partial sums must fit in memory.
@@ -19,29 +20,6 @@ MAX_JACOBI_SWEEPS = 30
 # Products summed in float32 cannot tell a smaller remainder from zero.
 MIN_PIVOT_FRACTION = 2e-6
 OPERATIONS_PER_TASK = 1 << 21
-
-
-class Csr(NamedTuple):
-    indptr: I64
-    indices: I32
-    data: F32
-
-    @classmethod
-    def of(cls, matrix: Any) -> "Csr":
-        indptr, indices = np.asarray(matrix.indptr, np.int64), np.asarray(matrix.indices, np.int32)
-        return cls(indptr, indices, np.asarray(matrix.data, np.float32))
-
-    def to_scipy(self, n_columns: int | None = None) -> Any:
-        """Square unless told otherwise. Shares the indices and the values."""
-        import scipy.sparse
-
-        n_rows = len(self.indptr) - 1
-        return scipy.sparse.csr_array((self.data, self.indices, narrowest(self.indptr)), (n_rows, n_columns or n_rows))
-
-
-def narrowest(indptr: NDArray[np.int64]) -> NDArray:
-    """Offsets are 64-bit only where they must be; otherwise scipy widens the indices to match."""
-    return indptr.astype(np.int32) if indptr[-1] < 2**31 else indptr
 
 
 def multiply(matrix: Any, right: NDArray) -> NDArray[np.float32]:

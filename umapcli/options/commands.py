@@ -2,34 +2,44 @@
 
 import itertools
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, NamedTuple
 
 from umapcli.errors import UsageError
-from umapcli.options.declaring import check_range, flag, option, split_names
+from umapcli.options.declaring import Option, Options, split_names
 from umapcli.options.groups import (
     MAX_SEED,
+    NEIGHBORS_FLAGS,
+    OUTPUT_FLAGS,
     CommonOptions,
+    ForceFlag,
     GraphOptions,
     InitOptions,
     LayoutOptions,
     MachineOptions,
     MetricArguments,
     PrepareOptions,
-    SelectOptions,
 )
+from umapcli.options.reading import ReadOptions, SelectOptions
 
 MAX_SWEEP_SETTINGS = 400
+SHARD = re.compile(r"(?P<number>[0-9]{1,6})/(?P<count>[0-9]{1,6})")
 
-DataOption = Annotated[Path | None, option("Files", "The data that the rows came from.", "INPUT")]
-KeyOption = Annotated[
-    str | None, option("Files", "In an h5ad output, store the results under this name, as scanpy's key_added.", "NAME")
+DataFile = Annotated[Path | None, Option("Files", "The data that the rows came from.", "INPUT")]
+ResultKey = Annotated[
+    str | None, Option("Files", "In an h5ad output, store the results under this name, as scanpy's key_added.", "NAME")
 ]
+CoordinatesKey = Annotated[
+    str | None, Option("Files", "Which obsm of an h5ad holds the coordinates, if not X_umap.", "NAME")
+]
+Axes = Annotated[str | None, Option("Files", "The columns that hold the coordinates.", "X,Y[,Z]")]
+JsonFlag = Annotated[bool, Option("Files", "Print JSON instead of tables.")]
+OutputFolder = Annotated[Path | None, Option("Files", "The folder to write into. Required.", "DIR", OUTPUT_FLAGS)]
 
 
 @dataclass(frozen=True, kw_only=True)
-class DataOptions:
+class DataOptions(Options):
     """All that shapes a graph."""
 
     select: SelectOptions
@@ -38,26 +48,26 @@ class DataOptions:
 
 
 @dataclass(frozen=True, kw_only=True)
-class EmbeddingOptions:
+class EmbeddingOptions(Options):
     """All that shapes coordinates."""
 
     data: DataOptions
     init: InitOptions
     layout: LayoutOptions
-    key: KeyOption = None
-    no_graph: Annotated[bool, flag("Files", "Write no graph file, and reuse none.", "--no-graph")] = False
+    key: ResultKey = None
+    no_graph: Annotated[bool, Option("Files", "Write no graph file, and reuse none.")] = False
 
 
 @dataclass(frozen=True, kw_only=True)
-class RunOptions:
+class RunOptions(Options):
     embedding: EmbeddingOptions
-    graph: Annotated[Path | None, option("Files", "Where to write the graph, or to reuse it from.", "PATH")] = None
-    model: Annotated[Path | None, option("Files", "Also write a model for `transform`.", "PATH")] = None
-    plot: Annotated[Path | None, option("Files", "Also draw the layout: .png, .svg, .pdf or .html.", "PATH")] = None
-    color: Annotated[str | None, option("Files", "Colour that picture by this column or gene.", "COL")] = None
+    graph: Annotated[Path | None, Option("Files", "Where to write the graph, or to reuse it from.", "PATH")] = None
+    model: Annotated[Path | None, Option("Files", "Also write a model for `transform`.", "PATH")] = None
+    plot: Annotated[Path | None, Option("Files", "Also draw the layout: .png, .svg, .pdf or .html.", "PATH")] = None
+    color: Annotated[str | None, Option("Files", "Colour that picture by this column or gene.", "COL")] = None
     common: CommonOptions
 
-    def __post_init__(self) -> None:
+    def check(self) -> None:
         if self.graph and self.embedding.no_graph:
             raise UsageError("--graph and --no-graph contradict each other. Pass one.")
         if self.color and not self.plot:
@@ -65,196 +75,228 @@ class RunOptions:
 
 
 @dataclass(frozen=True, kw_only=True)
-class GraphCommandOptions:
+class GraphCommandOptions(Options):
     data: DataOptions
-    shard: Annotated[str | None, option("Files", "Search only part I of N, for `merge`. I counts from 1.", "I/N")] = (
+    shard: Annotated[str | None, Option("Files", "Search only part I of N, for `merge`. I counts from 1.", "I/N")] = (
         None
     )
-    plan: Annotated[Path | None, option("Files", "Take the shared preparation from what `plan` wrote.", "FILE")] = None
+    plan: Annotated[Path | None, Option("Files", "Take the shared preparation from what `plan` wrote.", "FILE")] = None
     common: CommonOptions
 
-    def __post_init__(self) -> None:
-        if self.shard and not (re.fullmatch(r"\d{1,6}/\d{1,6}", self.shard) and 1 <= self.part[0] <= self.part[1]):
+    def check(self) -> None:
+        if self.shard and not (SHARD.fullmatch(self.shard) and 1 <= self.shard_number <= self.n_shards):
             raise UsageError(f"--shard takes I/N with I from 1 to N, such as 2/8, not {self.shard!r}.")
 
     @property
-    def part(self) -> tuple[int, int]:
-        number, count = (self.shard or "1/1").split("/")
-        return int(number), int(count)
+    def shard_number(self) -> int:
+        return int(str(self.shard).partition("/")[0])
+
+    @property
+    def n_shards(self) -> int:
+        return int(str(self.shard).partition("/")[2])
 
 
 @dataclass(frozen=True, kw_only=True)
-class StartOptions:
-    """For the commands that begin from a graph."""
-
+class InitCommandOptions(Options):
     init: InitOptions
-    data: DataOption = None
+    data: DataFile = None
     neighbors_key: Annotated[
-        str | None, option("Files", "Which graph of an h5ad to use, as scanpy's neighbors_key.", "NAME")
+        str | None, Option("Files", "Which graph of an h5ad to use, as scanpy's neighbors_key.", "NAME")
     ] = None
-    key: KeyOption = None
+    key: ResultKey = None
+    read: ReadOptions  # of --data, or else of the --init file
     common: CommonOptions
 
 
 @dataclass(frozen=True, kw_only=True)
-class LayoutCommandOptions:
+class LayoutCommandOptions(InitCommandOptions):
     layout: LayoutOptions
-    start: StartOptions
 
 
 @dataclass(frozen=True, kw_only=True)
-class PlanOptions:
+class PlanOptions(Options):
     data: DataOptions
     common: CommonOptions
 
 
 @dataclass(frozen=True, kw_only=True)
-class TransformOptions:
-    model: Annotated[Path | None, option("Files", "The model that `run --model` wrote. Required.", "PATH")] = None
+class TransformOptions(Options):
+    model: Annotated[Path | None, Option("Files", "The model that `run --model` wrote. Required.", "PATH")] = None
     metric: Annotated[
-        str | None, option("Graph", "The custom metric that the model was fitted with, if any.", "FILE.py:FUNC")
+        str | None, Option("Graph", "The custom metric that the model was fitted with, if any.", "FILE.py:FUNC")
     ] = None
     select: SelectOptions
-    key: KeyOption = None
+    key: ResultKey = None
     common: CommonOptions
 
 
-JsonFlag = Annotated[bool, flag("Files", "Print JSON instead of tables.", "--json")]
-
-
 @dataclass(frozen=True, kw_only=True)
-class InspectOptions:
+class InspectOptions(Options):
     json: JsonFlag = False
     data: DataOptions
     machine: MachineOptions
 
 
-ColorType = Annotated[
-    Literal["auto", "categorical", "continuous"], option("Drawing", "auto, categorical or continuous.", "TYPE")
-]
-CoordinatesKey = Annotated[
-    str | None, option("Files", "Which obsm of an h5ad holds the coordinates, if not X_umap.", "NAME")
-]
-
-
 @dataclass(frozen=True, kw_only=True)
-class PlotOptions:
+class PlotOptions(Options):
     output: Annotated[
-        Path | None, option("Files", "The picture: .png, .svg, .pdf or .html. Required.", "PATH", "-o", "--output")
+        Path | None, Option("Files", "The picture: .png, .svg, .pdf or .html. Required.", "PATH", OUTPUT_FLAGS)
     ] = None
-    data: DataOption = None
+    data: DataFile = None
     key: CoordinatesKey = None
-    color: Annotated[str | None, option("Drawing", "A column of the coordinates or of --data, or a gene.", "COL")] = (
+    axes: Axes = None
+    color: Annotated[str | None, Option("Drawing", "A column of the coordinates or of --data, or a gene.", "COL")] = (
         None
     )
-    color_type: ColorType = "auto"
+    color_type: Annotated[
+        Literal["auto", "categorical", "continuous"], Option("Drawing", "auto, categorical or continuous.", "TYPE")
+    ] = "auto"
     use: Annotated[
-        str | None, option("Drawing", "The matrix that a gene is read from. By default raw, or else X.", "NAME")
+        str | None, Option("Drawing", "The matrix that a gene is read from. By default raw, or else X.", "NAME")
     ] = None
-    title: Annotated[str | None, option("Drawing", "A title above the picture.", "TEXT")] = None
-    dpi: Annotated[int, option("Drawing", "Pixels an inch.", "N")] = 300
+    title: Annotated[str | None, Option("Drawing", "A title above the picture.", "TEXT")] = None
+    dpi: Annotated[int, Option("Drawing", "Pixels an inch.", "N", bounds=(50, 1200))] = 300
+    read: ReadOptions  # of --data, or else of the coordinates
     machine: MachineOptions
 
-    def __post_init__(self) -> None:
-        check_range(self, dpi=(50, 1200))
+    def check(self) -> None:
+        if not self.color:
+            self.refuse_given(("color_type", "use"), "needs --color.")
+        if self.output and self.output.suffix.lower() == ".html":
+            self.refuse_given(("dpi",), "does not apply to a page. Leave it out.")
 
 
 @dataclass(frozen=True, kw_only=True)
-class EvaluateOptions:
-    data: DataOption = None
+class EvaluateOptions(Options):
+    data: DataFile = None
     key: CoordinatesKey = None
+    axes: Axes = None
     json: JsonFlag = False
     per_point: Annotated[
-        Path | None, option("Files", "Also write each row's scores: .parquet, .csv or .tsv.", "FILE")
+        Path | None, Option("Files", "Also write each row's scores: .parquet, .csv or .tsv.", "FILE")
     ] = None
     save_baselines: Annotated[
-        Path | None, option("Files", "Write the baselines' coordinates into this folder.", "DIR")
+        Path | None, Option("Files", "Write the baselines' coordinates into this folder.", "DIR")
     ] = None
+    force: ForceFlag = False
     labels: Annotated[
-        str | None, option("Judging", "A column of classes, in the data or with the coordinates.", "COL")
+        str | None, Option("Judging", "A column of classes, in the data or with the coordinates.", "COL")
     ] = None
-    baseline: Annotated[str | None, option("Judging", "Score these beside the layout: pca, tsne.", "NAME,...")] = None
+    baseline: Annotated[str | None, Option("Judging", "Score these beside the layout: pca, tsne.", "NAME,...")] = None
     n_neighbors: Annotated[
-        int, option("Judging", "Neighbours compared, not counting the row itself.", "K", "-k", "--n-neighbors")
+        int, Option("Judging", "Neighbours compared, not counting the row itself.", "K", NEIGHBORS_FLAGS, (1, 1000))
     ] = 15
-    sample: Annotated[int, option("Judging", "Rows to score when there are over 5,000.", "N")] = 2000
-    metric: Annotated[str | None, option("Judging", "By default the record's, or else euclidean.", "NAME")] = None
+    sample: Annotated[int, Option("Judging", "Rows to score when there are over 5,000.", "N", bounds=(100, 20_000))] = (
+        2000
+    )
+    metric: Annotated[str | None, Option("Judging", "By default the record's, or else euclidean.", "NAME")] = None
     metric_arg: MetricArguments = None
-    seed: Annotated[int, option("Running", "Seeds the samples and the baselines.", "N")] = 0
+    seed: Annotated[int, Option("Running", "Seeds the samples and the baselines.", "N", bounds=(0, 2**32 - 1))] = 0
     select: SelectOptions
     prepare: PrepareOptions
     machine: MachineOptions
 
-    def __post_init__(self) -> None:
-        check_range(self, n_neighbors=(1, 1000), sample=(100, 20_000), seed=(0, 2**32 - 1))
-        if not {*split_names(self.baseline)} <= {"pca", "tsne"}:
+    def check(self) -> None:
+        if not set(split_names(self.baseline)) <= {"pca", "tsne"}:
             raise UsageError(f"--baseline takes pca, tsne or both, not {self.baseline!r}.")
         if self.save_baselines and not self.baseline:
             raise UsageError("--save-baselines needs --baseline.")
 
 
-Folder = Annotated[Path | None, option("Files", "The folder to write into. Required.", "DIR", "-o", "--output")]
+class Setting(NamedTuple):
+    """One point of a sweep's grid."""
+
+    n_neighbors: int
+    min_dist: float
+    seed: int
 
 
 @dataclass(frozen=True, kw_only=True)
-class SweepOptions:
-    output: Folder = None
-    n_neighbors: Annotated[str, option("Grid", "Values of k.", "K,...", "-k", "--n-neighbors")] = "15"
-    min_dist: Annotated[str, option("Grid", "Values of --min-dist.", "X,...")] = "0.1"
-    seed: Annotated[str, option("Grid", "Seeds. The first also seeds the one search.", "N,...")] = "42"
-    color: Annotated[str | None, option("Grid", "Colour the contact sheet by this column or gene.", "COL")] = None
+class SweepOptions(Options):
+    output: OutputFolder = None
+    force: ForceFlag = False
+    n_neighbors: Annotated[str, Option("Grid", "Values of k.", "K,...", NEIGHBORS_FLAGS)] = "15"
+    min_dist: Annotated[str, Option("Grid", "Values of --min-dist.", "X,...")] = "0.1"
+    seed: Annotated[str, Option("Grid", "Seeds. The first also seeds the one search.", "N,...")] = "42"
+    color: Annotated[str | None, Option("Grid", "Colour the contact sheet by this column or gene.", "COL")] = None
     data: DataOptions
     init: InitOptions
-    spread: Annotated[float, option("Layout", "The scale of the layout.", "X")] = 1.0
+    # Checked against the grid's values of --min-dist, not against that option's default.
+    spread: Annotated[float, Option("Layout", "The scale of the layout.", "X")] = 1.0
     layout: LayoutOptions
     machine: MachineOptions
 
-    def __post_init__(self) -> None:
+    def check(self) -> None:
         if not 0 < len(self.grid) <= MAX_SWEEP_SETTINGS:
             raise UsageError(f"A sweep takes from 1 to {MAX_SWEEP_SETTINGS} settings, not {len(self.grid):,}.")
         if self.init.file:
             raise UsageError("sweep takes --init spectral, pca or random.")
-        for k, min_dist, seed in self.grid:
-            (
-                GraphOptions(n_neighbors=k),
-                LayoutOptions(min_dist=min_dist, spread=self.spread),
-                CommonOptions(seed=seed, machine=self.machine),
-            )
+        for setting in self.grid:  # each group checks its bounds as it is made
+            self.data_options(setting.n_neighbors)
+            self.layout_options(setting.min_dist)
+            CommonOptions(seed=setting.seed, machine=self.machine)
 
     @property
-    def grid(self) -> list[tuple[int, float, int]]:
+    def grid(self) -> list[Setting]:
         try:
-            ks, seeds = (dict.fromkeys(map(int, split_names(text))) for text in (self.n_neighbors, self.seed))
-            return list(itertools.product(ks, dict.fromkeys(map(float, split_names(self.min_dist))), seeds))
+            ks = dict.fromkeys(map(int, split_names(self.n_neighbors)))
+            min_dists = dict.fromkeys(map(float, split_names(self.min_dist)))
+            seeds = dict.fromkeys(map(int, split_names(self.seed)))
         except ValueError as error:
             raise UsageError(f"-k, --min-dist and --seed take numbers between commas: {error}.") from error
+        return [Setting(*values) for values in itertools.product(ks, min_dists, seeds)]
+
+    def data_options(self, n_neighbors: int) -> DataOptions:
+        return replace(self.data, graph=replace(self.data.graph, n_neighbors=n_neighbors))
+
+    def layout_options(self, min_dist: float) -> LayoutOptions:
+        return replace(self.layout, min_dist=min_dist, spread=self.spread)
 
 
 @dataclass(frozen=True, kw_only=True)
-class BatchOptions:
-    output: Folder = None
+class BatchOptions(Options):
+    output: OutputFolder = None
     sheet: Annotated[
-        Path | None, option("Files", "A CSV or TSV with the column `input`, and optionally `name` and options.", "FILE")
+        Path | None, Option("Files", "A CSV or TSV with the column `input`, and optionally `name` and options.", "FILE")
     ] = None
     format: Annotated[
-        Literal["parquet", "csv", "tsv", "npy", "h5ad"], option("Files", "parquet, csv, tsv, npy or h5ad.", "FORMAT")
+        Literal["parquet", "csv", "tsv", "npy", "h5ad"], Option("Files", "parquet, csv, tsv, npy or h5ad.", "FORMAT")
     ] = "parquet"
-    force: Annotated[bool, flag("Files", "Also redo what is up to date.", "--force")] = False
+    force: Annotated[
+        bool, Option("Files", "Also redo what is up to date, and replace files that are not known to be ours.")
+    ] = False
     embedding: EmbeddingOptions
-    seed: Annotated[int | None, option("Running", "The random seed, 42 by default.", "N")] = None
+    seed: Annotated[int | None, Option("Running", "The random seed, 42 by default.", "N", bounds=(0, MAX_SEED))] = None
     machine: MachineOptions
-
-    def __post_init__(self) -> None:
-        check_range(self, seed=(0, MAX_SEED))
 
 
 @dataclass(frozen=True, kw_only=True)
-class VerifyOptions:
-    rerun: Annotated[
-        bool, flag("Checking", "Repeat the recorded stages in a scratch folder, and compare.", "--rerun")
-    ] = False
+class VerifyOptions(Options):
+    rerun: Annotated[bool, Option("Checking", "Repeat the recorded stages in a scratch folder, and compare.")] = False
     metric: Annotated[
-        str | None, option("Checking", "The custom metric that the record names, for --rerun.", "FILE.py:FUNC")
+        str | None, Option("Checking", "The custom metric that the record names, for --rerun.", "FILE.py:FUNC")
     ] = None
     json: JsonFlag = False
     machine: MachineOptions
+
+    def check(self) -> None:
+        if not self.rerun:
+            self.refuse_given(("metric",), "needs --rerun.")
+
+
+COMMAND_OPTIONS: dict[str, type[Options]] = {
+    "run": RunOptions,
+    "graph": GraphCommandOptions,
+    "init": InitCommandOptions,
+    "layout": LayoutCommandOptions,
+    "transform": TransformOptions,
+    "plan": PlanOptions,
+    "merge": CommonOptions,
+    "batch": BatchOptions,
+    "verify": VerifyOptions,
+    "warmup": MachineOptions,
+    "inspect": InspectOptions,
+    "plot": PlotOptions,
+    "evaluate": EvaluateOptions,
+    "sweep": SweepOptions,
+}

@@ -1,6 +1,5 @@
-"""Pictures of layouts. matplotlib and plotly are an extra, and load only here."""
+"""Pictures of layouts. matplotlib and plotly are slow to import, and load only when one is drawn."""
 
-import importlib.util
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -8,8 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from umapcli.artifacts import Coordinates
-from umapcli.categories import Categories
-from umapcli.errors import MissingExtraError
+from umapcli.columns.categories import Categories
 from umapcli.report import Report
 
 SUFFIXES = (".png", ".svg", ".pdf", ".html")
@@ -26,12 +24,6 @@ class Picture(NamedTuple):
     caption: str
     title: str | None = None
     dpi: int = 300
-
-
-def require(suffix: str) -> None:
-    library = "plotly" if suffix == ".html" else "matplotlib"
-    if importlib.util.find_spec(library) is None:
-        raise MissingExtraError(library, "plot")
 
 
 def draw(path: Path, suffix: str, picture: Picture, report: Report) -> None:

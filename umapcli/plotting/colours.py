@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from umapcli.categories import Categories
+from umapcli.columns.categories import Categories
 from umapcli.numerics.grouping import evenly_spaced
 
 # Okabe and Ito's colours without black, then four of Paul Tol's muted ones.

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from umapcli.categories import Categories
+from umapcli.columns.categories import Categories
 from umapcli.plotting import Colouring, Picture, colours
 from umapcli.report import Report
 

@@ -10,7 +10,7 @@ import plotly.io
 from numpy.typing import NDArray
 
 from umapcli.artifacts import Rows
-from umapcli.categories import Categories
+from umapcli.columns.categories import Categories
 from umapcli.plotting import Colouring, Picture, colours
 from umapcli.report import Report
 

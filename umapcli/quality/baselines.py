@@ -7,21 +7,21 @@ from numpy.typing import NDArray
 
 from umapcli import runtime
 from umapcli.errors import MissingExtraError
-from umapcli.numerics import preprocessing
-from umapcli.numerics.grouping import positions
+from umapcli.numerics.grouping import row_numbers
 from umapcli.quality.geometry import Geometry
+from umapcli.stages.prepare import recipes
 
 PERPLEXITY = 30
 
 
 def require(names: list[str]) -> None:
     if "tsne" in names and importlib.util.find_spec("openTSNE") is None:
-        raise MissingExtraError("openTSNE", "tsne")
+        raise MissingExtraError("openTSNE")
 
 
 def lay_out(name: str, data: Geometry, n_components: int, seed: int) -> NDArray[np.float32]:
-    vectors = data.vectors(positions(data.count))
-    components = preprocessing.fit(vectors, preprocessing.Preparation(), n_components if name == "pca" else 2, 0)[1]
+    vectors = data.vectors(row_numbers(data.count))
+    components = recipes.fit(vectors, recipes.Preparation(), n_components if name == "pca" else 2, 0)[1]
     if name == "pca":
         return components
     from openTSNE import TSNE, affinity, initialization, nearest_neighbors

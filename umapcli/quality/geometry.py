@@ -7,12 +7,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from umapcli.numerics import cells, duplicates, parallel, pca, search, storage
-from umapcli.numerics.families import BIT_FAMILIES
-from umapcli.numerics.grouping import evenly_spaced, positions
-from umapcli.numerics.metrics import unpack_bits
-from umapcli.numerics.rescore import pair_scores
-from umapcli.numerics.space import MetricChoice, fit_space
+from umapcli.errors import DataError
+from umapcli.numerics import parallel, pca, storage
+from umapcli.numerics.grouping import evenly_spaced, row_numbers
+from umapcli.stages.metrics.families import BIT_FAMILIES
+from umapcli.stages.metrics.fitted import MetricSpec, fit_metric
+from umapcli.stages.metrics.table import PRECOMPUTED, unpack_bits
+from umapcli.stages.neighbors import cells, duplicates
+from umapcli.stages.neighbors import finder as search
+from umapcli.stages.neighbors.rescore import pair_scores
 
 Lists = tuple[NDArray[np.int32], NDArray[np.float32]]  # rows and distances, nearest first
 
@@ -20,6 +23,7 @@ BLOCK_VALUES = 1 << 18
 # Where rows have no coordinates of their own, this many stand in.
 N_STAND_INS = 50
 RECALL = 0.95
+MIN_ROWS = 4
 
 
 class Geometry(ABC):
@@ -35,7 +39,7 @@ class Geometry(ABC):
 
     def nearest_of_all(self, k: int) -> Lists:
         """May be approximate."""
-        return self.nearest(positions(self.count), k)
+        return self.nearest(row_numbers(self.count), k)
 
     def vectors(self, rows: NDArray) -> NDArray[np.float32]:
         """Coordinates in which a straight line means something."""
@@ -43,9 +47,9 @@ class Geometry(ABC):
 
 
 class MetricGeometry(Geometry):
-    def __init__(self, matrix: Any, metric: MetricChoice | None = None) -> None:
-        metric = metric or MetricChoice("euclidean", {})
-        self.space, self.count = fit_space(matrix, metric), matrix.shape[0]
+    def __init__(self, matrix: Any, metric: MetricSpec | None = None) -> None:
+        metric = metric or MetricSpec("euclidean", {})
+        self.space, self.count = fit_metric(matrix, metric), matrix.shape[0]
         self.points = self.space.points(self.space.transform(matrix), metric.function)
 
     def between(self, rows: NDArray, others: NDArray) -> NDArray[np.float32]:
@@ -68,7 +72,7 @@ class MetricGeometry(Geometry):
             return super().nearest_of_all(k)
         finder, sample = self._search(k), evenly_spaced(self.count, cells.SAMPLE_SIZE).astype(np.int32)
         index = cells.build_index(
-            self.points, cells.cluster(self.points, positions(self.count), np.random.default_rng(0))
+            self.points, cells.cluster(self.points, row_numbers(self.count), np.random.default_rng(0))
         )
         index = cells.plan_probes(index, self.points.rows[sample], finder.truth(index, sample)[0], RECALL)
         order, found, distances = (
@@ -95,16 +99,16 @@ class MetricGeometry(Geometry):
     def _distances(self, scores: NDArray[np.float32]) -> NDArray[np.float32]:
         return np.minimum(self.space.distances(scores), np.float32(self.space.definition.farthest))
 
-    def _search(self, k: int) -> search.Search:
-        return search.Search(self.points, self._salts, k + 1)
+    def _search(self, k: int) -> search.NeighborFinder:
+        return search.NeighborFinder(self.points, self._salts, k + 1)
 
     @cached_property
     def _salts(self) -> NDArray[np.int32]:
         return duplicates.fingerprints(self.points).salts
 
     @cached_property
-    def _exact_index(self) -> cells.Index:
-        return cells.build_index(self.points, cells.Partition.of_runs(positions(self.count)))
+    def _exact_index(self) -> cells.CellIndex:
+        return cells.build_index(self.points, cells.Cells.of_runs(row_numbers(self.count)))
 
 
 class MatrixGeometry(Geometry):
@@ -125,3 +129,13 @@ class MatrixGeometry(Geometry):
 
         found = np.concatenate(parallel.each_block(block, len(rows), 1 + BLOCK_VALUES // self.count)).astype(np.int32)
         return found, self.between(rows, found)
+
+
+def geometry_of(matrix: Any, metric: MetricSpec) -> Geometry:
+    if matrix.shape[0] < MIN_ROWS:
+        raise DataError(f"scores need at least {MIN_ROWS} rows, and there are {matrix.shape[0]}.")
+    if metric.name != PRECOMPUTED:
+        return MetricGeometry(matrix, metric)
+    if not isinstance(matrix, np.ndarray) or matrix.shape[0] != matrix.shape[1]:
+        raise DataError("scores need every distance. Pass the data, or a dense square matrix of distances.")
+    return MatrixGeometry(matrix)

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from umapcli.numerics import preprocessing
 from umapcli.quality.scores import View
+from umapcli.stages.prepare import recipes
 
 CLUSTERED_ROWS = 8000
 MIN_ISLAND_ROWS, MIN_ISLAND_SHARE = 15, 1 / 400
@@ -75,7 +75,7 @@ def check(
     )
     vectors = data.geometry.vectors(islands.rows)
     if vectors.shape[1] > MAX_DIMENSIONS:
-        vectors = preprocessing.fit(vectors, preprocessing.Preparation(), MAX_DIMENSIONS, 0)[1]
+        vectors = recipes.fit(vectors, recipes.Preparation(), MAX_DIMENSIONS, 0)[1]
     vectors = vectors.astype(np.float64)
     centres = np.array([vectors[islands.labels == at].mean(axis=0) for at in range(islands.n_islands)])
     from_own_centre = np.square(vectors - centres[islands.labels]).sum(axis=1)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from umapcli.categories import Categories
+from umapcli.columns.categories import Categories
 from umapcli.quality.islands import Islands
 from umapcli.quality.scores import View
 

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from umapcli.numerics.calibration import memberships
-from umapcli.numerics.forces import Curve
 from umapcli.quality.scores import Estimate, View
+from umapcli.stages.graph.calibration import memberships
+from umapcli.stages.layout.forces import Curve
 
 # Each row needs its neighbours' neighbours too, so fewer are sampled: about this many searches in all.
 N_SEARCHES = 3000

@@ -4,10 +4,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from umapcli.numerics import linalg, storage
-from umapcli.numerics.grouping import positions
-from umapcli.numerics.novelty import mean_finite, novelty
+from umapcli.numerics.grouping import row_numbers
 from umapcli.quality.geometry import Geometry, MetricGeometry
 from umapcli.quality.labels import agreement
+from umapcli.stages.transform.novelty import mean_finite, novelty
 
 STABILITY_NEIGHBORS = 15
 # Rows are still together if they are within this share of the layout's root-mean-square radius.
@@ -15,7 +15,7 @@ TOGETHER = 0.1
 
 
 def row_scores(data: Geometry, layout: Geometry, k: int, codes: NDArray | None) -> dict[str, NDArray[np.float32]]:
-    (true, distances), rows = data.nearest_of_all(k), positions(data.count)
+    (true, distances), rows = data.nearest_of_all(k), row_numbers(data.count)
     scores = {
         "neighbors_kept": (data.between(rows, layout.nearest_of_all(k)[0]) <= distances[:, -1:]).mean(axis=1),
         "outlier_score": novelty(true, distances, mean_finite(distances)),

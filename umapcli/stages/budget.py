@@ -3,10 +3,11 @@
 from typing import NamedTuple
 
 from umapcli import runtime
+from umapcli.errors import TooLargeError
 from umapcli.numerics import storage
-from umapcli.numerics.forces import SLOTS
-from umapcli.numerics.sketch import SKETCH_WIDTH
-from umapcli.numerics.spectral import block_width
+from umapcli.stages.init.spectral import block_width
+from umapcli.stages.layout.forces import SLOTS
+from umapcli.stages.neighbors.sketch import SKETCH_WIDTH
 
 # Python and its libraries; and each thread's batch of queries, shortlists and decoded rows.
 BASE_BYTES, THREAD_BYTES = 150 << 20, 32 << 20
@@ -38,6 +39,18 @@ def estimate(size: Size) -> tuple[int, int]:
         sum(array for array in arrays if not storage.is_resident(array)) for arrays in (searching, laying_out)
     )
     return int(BASE_BYTES + THREAD_BYTES * runtime.limits().threads + n * per_row + resident), int(scratch)
+
+
+def limits_for(size: Size) -> runtime.Limits:
+    """The limits to run a job of that size under. Refuses one that cannot fit."""
+    limits = runtime.limits()
+    needed = estimate(size)[0]
+    if needed > limits.memory:
+        raise TooLargeError(
+            f"{size.n_rows:,} rows need about {in_words(needed)} of memory, but the limit is "
+            f"{in_words(limits.memory)}. Raise --max-memory or the job's allotment, or embed fewer rows."
+        )
+    return limits
 
 
 def in_words(n_bytes: float) -> str:

@@ -1,0 +1,1 @@
+"""Arrow columns: ids, kept values, labels and targets."""

@@ -1,0 +1,1 @@
+"""What several commands share: reading their data, claiming their outputs, writing their record."""

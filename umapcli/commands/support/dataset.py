@@ -1,0 +1,125 @@
+"""Reading a command's data, and everything else that shapes its graph."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from umapcli import digests, runtime
+from umapcli.artifacts import Features
+from umapcli.commands.support import metric as metric_files
+from umapcli.commands.support.job import Job
+from umapcli.dataset import Dataset
+from umapcli.io import reading, stored
+from umapcli.io.source import MatrixChoice, MatrixRequest, Source
+from umapcli.io.stored import archive
+from umapcli.options.commands import DataOptions
+from umapcli.options.declaring import split_names
+from umapcli.options.groups import DEFAULT_DIMENSIONS
+from umapcli.options.values import flatten
+from umapcli.report import Report
+from umapcli.stages import budget
+from umapcli.stages.metrics.fitted import MetricSpec
+from umapcli.stages.metrics.table import PRECOMPUTED
+from umapcli.stages.prepare import DEFAULT_COMPONENTS, PCA_METRICS
+from umapcli.stages.validate import Intent
+
+# What the record calls data that was never in a file.
+IN_MEMORY = Path("(in memory)")
+
+
+class Input(NamedTuple):
+    dataset: Dataset
+    source: Source | None  # None if the input was one of our graphs
+
+
+class Survey(NamedTuple):
+    """What can be told of a job before its matrix is read."""
+
+    request: MatrixRequest
+    choice: MatrixChoice
+    size: budget.Size
+    intent: Intent
+
+
+def side_files(options: DataOptions) -> dict[Path, str]:
+    """The files that the options name, with the option that names each."""
+    columns = [("id", options.select.id), ("target", options.graph.target)]
+    columns += [("keep", name) for name in split_names(options.select.keep)]
+    files = {Path(name): option for option, name in columns if name and name.endswith(".npy")}
+    return files | metric_files.files_of(options.graph.metric, options.graph.metric_arg)
+
+
+def request_for(metric: str, target: str | None) -> MatrixRequest:
+    return MatrixRequest(
+        accepts_pca=metric in PCA_METRICS, is_precomputed=metric == PRECOMPUTED, target=target, reserved=(target,)
+    )
+
+
+def read(
+    job: Job, data: Path | Source, options: DataOptions, metric: MetricSpec, n_dimensions: int = DEFAULT_DIMENSIONS
+) -> Input:
+    """The job's main input: data, or one of our graphs, whose neighbours then stand in for a search."""
+    with job.report.stage("read"):
+        if isinstance(data, Path) and archive.kind_of(data):
+            found = Input(_read_graph(job, data, options, metric), source=None)
+        else:
+            source = reading.open_source(data, options.select) if isinstance(data, Path) else data
+            job.staging.watch(source.files())
+            plan = survey(source, options, metric.name, n_dimensions, job.report)
+            features = reading.read_features(source, plan.choice, plan.request, job.report, plan.intent)
+            add_to_record(job, "input", features, source, plan.request)
+            found = Input(Dataset(features, options, metric, job.common.seed_or()), source)
+    for path, option in side_files(options).items():
+        job.add_file(path, option)
+    return found
+
+
+def survey(source: Source, options: DataOptions, metric: str, n_dimensions: int, report: Report) -> Survey:
+    """Also fits the threads to the memory, or refuses a job that cannot fit."""
+    request = request_for(metric, options.graph.target)
+    choice = reading.choose(source, request, report)
+    size = _size_of(source, choice, options, metric, n_dimensions)
+    runtime.narrow(budget.limits_for(size))
+    return Survey(request, choice, size, Intent(metric, options.prepare))
+
+
+def add_to_record(job: Job, option: str, features: Features, source: Source, request: MatrixRequest) -> None:
+    """With all that `verify` needs to read the same data again."""
+    job.add_input(
+        source.path or IN_MEMORY,
+        option,
+        format=source.format,
+        selected=features.selection,
+        shape=list(features.matrix.shape),
+        data_sha256=features.sha256,
+        columns_sha256=digests.of_columns(features),
+        has_ids=features.rows.ids is not None,
+        read_as={"select": flatten(source.select), "purpose": request._asdict()},
+    )
+
+
+def _size_of(source: Source, choice: MatrixChoice, options: DataOptions, metric: str, n_dimensions: int) -> budget.Size:
+    n_rows, width = choice.candidate.shape
+    n_stored = choice.candidate.n_stored
+    n_searched = len(range(width)[options.select.column_range or slice(None)])
+    is_reduced = options.prepare.preprocess in ("lognorm", "tfidf")
+    is_reduced |= choice.kind == "expression" and metric in PCA_METRICS
+    if options.prepare.pca or is_reduced:
+        n_searched = min(n_searched, options.prepare.pca or DEFAULT_COMPONENTS)
+    return budget.Size(
+        n_rows=n_rows,
+        n_values=n_rows * width if n_stored is None else n_stored,
+        n_prepared=n_searched,
+        k=min(options.graph.n_neighbors, n_rows),
+        n_components=n_dimensions,
+        is_mapped=source.format == "NPY" or source.path is None,
+    )
+
+
+def _read_graph(job: Job, path: Path, options: DataOptions, metric: MetricSpec) -> Dataset:
+    graph = stored.read_graph(path)
+    assert graph.neighbors is not None
+    dataset = Dataset.of_graph(graph, options, metric, job.common.seed_or(graph.lineage.seed))
+    shape = list(graph.neighbors.indices.shape)
+    job.add_file(path, "input", selected="knn_indices", shape=shape, data_sha256=graph.lineage.data_sha256)
+    job.report.note(f"Taking the neighbours from a graph built with k={graph.neighbors.k}; no search is needed.")
+    return dataset

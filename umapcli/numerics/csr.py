@@ -1,0 +1,43 @@
+"""Compressed sparse rows as kernels read them, without scipy."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from umapcli.numerics.jit import F32, I32, I64, kernel
+
+
+class Csr(NamedTuple):
+    indptr: I64
+    indices: I32
+    data: F32
+
+    @classmethod
+    def of(cls, matrix: Any) -> "Csr":
+        indptr, indices = np.asarray(matrix.indptr, np.int64), np.asarray(matrix.indices, np.int32)
+        return cls(indptr, indices, np.asarray(matrix.data, np.float32))
+
+    def to_scipy(self, n_columns: int | None = None) -> Any:
+        """Square unless told otherwise. Shares the indices and the values."""
+        import scipy.sparse
+
+        n_rows = len(self.indptr) - 1
+        return scipy.sparse.csr_array((self.data, self.indices, narrowest(self.indptr)), (n_rows, n_columns or n_rows))
+
+
+def narrowest(indptr: NDArray[np.int64]) -> NDArray:
+    """Offsets are 64-bit only where they must be; otherwise scipy widens the indices to match."""
+    return indptr.astype(np.int32) if indptr[-1] < 2**31 else indptr
+
+
+@kernel
+def scatter_columns(chunk: Csr, offset: int, cursors: I64, out: Csr) -> None:
+    """`chunk` has the whole CSC indptr, and the entries from `offset` on. `cursors` are the rows' next free places."""
+    column = 0
+    for at in range(len(chunk.indices)):
+        while chunk.indptr[column + 1] <= offset + at:
+            column += 1
+        place = cursors[chunk.indices[at]]
+        cursors[chunk.indices[at]] = place + 1
+        out.indices[place], out.data[place] = column, chunk.data[at]

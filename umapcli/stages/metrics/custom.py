@@ -1,0 +1,55 @@
+"""A user's own distance function, compiled by numba. It may allocate, so it is not a kernel and is not cached."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import numba
+import numpy as np
+from numpy.typing import NDArray
+
+from umapcli.errors import DataError, UsageError
+from umapcli.stages.metrics.families import Points
+
+# Rounding can put a distance such as 1 - cosine slightly below zero.
+NEGATIVE_TOLERANCE = 1e-5
+
+
+def compile_distance(function: Any, arguments: tuple[Any, ...]) -> Callable[..., float]:
+    """`function(x, y, *arguments)` as a compiled function of two float32 rows."""
+    row = numba.types.Array(numba.float32, 1, "C", readonly=True)
+    try:
+        inner = numba.njit(getattr(function, "py_func", function), error_model="numpy")
+        distance = numba.njit(lambda x, y: inner(x, y, *arguments))
+        distance.compile((row, row))
+        return distance
+    except (numba.core.errors.NumbaError, TypeError) as error:
+        reason = next((line for line in str(error).splitlines() if line and not line.startswith("Failed in")), "")
+        raise UsageError(f"--metric: numba cannot compile {function.__name__}(x, y): {reason.strip()}") from error
+
+
+def distances(points: Points, queries: NDArray[np.float32], candidates: NDArray[np.int32]) -> NDArray[np.float32]:
+    """From each query to its row of `candidates`, or to their only row."""
+    rows, queries = (np.asarray(matrix).view() for matrix in (points.rows, queries))
+    rows.flags.writeable = queries.flags.writeable = False
+    out = np.zeros((len(queries), candidates.shape[1]), np.float32)
+    try:
+        _loop(points.function)(rows, queries, candidates, out)
+    except Exception as error:
+        raise DataError(f"the custom metric raised {error!r}. Correct it.") from error
+    if not (np.isfinite(out) & (out >= -NEGATIVE_TOLERANCE)).all():
+        raise DataError("the custom metric returned a negative, infinite or NaN distance. Guard its special cases.")
+    return np.maximum(out, 0)
+
+
+@cache
+def _loop(distance: Any) -> Callable[..., None]:
+    @numba.njit(nogil=True)
+    def loop(rows: NDArray, queries: NDArray, candidates: NDArray, out: NDArray) -> None:
+        for query in range(len(queries)):
+            for place in range(candidates.shape[1]):
+                row = candidates[min(query, len(candidates) - 1), place]
+                if row >= 0:
+                    out[query, place] = distance(queries[query], rows[row])
+
+    return loop
