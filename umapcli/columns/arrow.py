@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -10,10 +9,14 @@ from numpy.typing import NDArray
 
 from umapcli.numerics.csr import narrowest
 from umapcli.numerics.grouping import offsets
+from umapcli.types import Column
+
+# How R, pandas, databases and spreadsheets write a missing number, in lower case.
+MISSING_MARKS = ("", "na", "n/a", "#n/a", "<na>", "nan", "-nan", "null", "none", "\\n")
 
 
-def from_numpy(values: NDArray) -> Any:
-    """A chunked array from one-dimensional numbers, booleans or text."""
+def from_numpy(values: NDArray) -> Column:
+    """From one-dimensional numbers, booleans or text."""
     if values.dtype.kind in "USOT":
         return from_strings([text if isinstance(text, bytes) else str(text).encode() for text in values.tolist()])
     if values.dtype.kind == "b":
@@ -22,97 +25,148 @@ def from_numpy(values: NDArray) -> Any:
     if values.dtype.kind not in "iuf":
         return pa.chunked_array([pa.array(values)])
     values = np.ascontiguousarray(values, values.dtype.newbyteorder("="))
-    return pa.chunked_array(
-        [pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [None, pa.py_buffer(values)])]
-    )
+    kind = pa.from_numpy_dtype(values.dtype)
+    return pa.chunked_array([pa.Array.from_buffers(kind, len(values), [None, pa.py_buffer(values)])])
 
 
-def from_strings(encoded: Sequence[bytes]) -> Any:
+def from_strings(encoded: Sequence[bytes]) -> Column:
     ends = offsets(np.fromiter(map(len, encoded), np.int64, len(encoded)))
-    kind = pa.string() if ends[-1] < 2**31 else pa.large_string()
-    array = pa.Array.from_buffers(
-        kind, len(encoded), [None, pa.py_buffer(narrowest(ends)), pa.py_buffer(b"".join(encoded))]
-    )
+    ends = narrowest(ends)
+    kind = pa.string() if ends.dtype == np.int32 else pa.large_string()
+    array = pa.Array.from_buffers(kind, len(encoded), [None, pa.py_buffer(ends), pa.py_buffer(b"".join(encoded))])
     array.validate(full=True)
     return pa.chunked_array([array])
 
 
-def to_numpy(array: Any) -> NDArray:
+def to_numpy(array: pa.Array | Column) -> NDArray:
     """The numbers of an array or chunked array, with NaN for null."""
     if isinstance(array, pa.ChunkedArray):
         return np.concatenate([to_numpy(chunk) for chunk in array.chunks] or [np.empty(0)])
-    if array.null_count or not (pa.types.is_integer(array.type) or pa.types.is_floating(array.type)):
-        return array.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+    if array.null_count or not _is_plain_number(array.type):
+        array = array.cast(pa.float64(), safe=False)
     dtype = np.dtype(array.type.to_pandas_dtype())
-    return np.frombuffer(array.buffers()[1] or b"", dtype, len(array), array.offset * dtype.itemsize)
+    if len(array) == 0:
+        return np.empty(0, dtype)
+    validity, data = array.buffers()
+    values = np.frombuffer(data, dtype, len(array), array.offset * dtype.itemsize)
+    return np.where(_unpack_bitmap(validity, array), values, np.nan) if array.null_count else values
 
 
-def is_number(kind: Any) -> bool:
-    return any(
-        test(kind) for test in (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_boolean)
-    )
+def to_mask(column: pa.Array | Column) -> NDArray[np.bool_]:
+    """Where a boolean column is true. A null is not."""
+    return to_numpy(column.cast(pa.uint8())) == 1
 
 
-def is_text(kind: Any) -> bool:
+def is_number(kind: pa.DataType) -> bool:
+    return _is_plain_number(kind) or pa.types.is_decimal(kind) or pa.types.is_boolean(kind)
+
+
+def is_text(kind: pa.DataType) -> bool:
     kind = kind.value_type if pa.types.is_dictionary(kind) else kind
-    return any(test(kind) for test in (pa.types.is_string, pa.types.is_large_string, pa.types.is_string_view))
+    return pa.types.is_string(kind) or pa.types.is_large_string(kind) or pa.types.is_string_view(kind)
 
 
-def is_bytes(kind: Any) -> bool:
+def is_bytes(kind: pa.DataType) -> bool:
     kind = getattr(kind, "storage_type", kind)
-    return any(test(kind) for test in (pa.types.is_binary, pa.types.is_large_binary, pa.types.is_fixed_size_binary))
+    is_variable = pa.types.is_binary(kind) or pa.types.is_large_binary(kind) or pa.types.is_binary_view(kind)
+    return is_variable or pa.types.is_fixed_size_binary(kind)
 
 
-def as_text(column: Any) -> Any:
+def decoded(column: Column) -> Column:
+    """With a dictionary's values in place of its codes."""
+    return column.cast(column.type.value_type) if pa.types.is_dictionary(column.type) else column
+
+
+def as_text(column: Column) -> Column:
     """Bytes that are not UTF-8, such as UUIDs, become hexadecimal."""
-    if pa.types.is_dictionary(column.type):
-        column = column.cast(column.type.value_type)
+    column = decoded(column)
     try:
         return column.cast(pa.large_string())
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
-        texts = [
-            None if value is None else value.hex() if isinstance(value, bytes) else str(value)
-            for value in column.to_pylist()
-        ]
-        return pa.chunked_array([texts], pa.large_string())
+        return pa.chunked_array([[_spell(value) for value in column.to_pylist()]], pa.large_string())
 
 
-def to_bytes(columns: dict[str, Any]) -> NDArray[np.uint8]:
+def as_numbers(column: Column) -> NDArray[np.float64] | None:
+    """Numbers, or text that is numbers and marks for missing ones, which become NaN. None for anything else."""
+    column = decoded(column)
+    if is_number(column.type):
+        return to_numpy(column).astype(np.float64, copy=False)
+    if not is_text(column.type):
+        return None
+    import pyarrow.compute as pc
+
+    texts = pc.utf8_trim_whitespace(as_text(column))
+    marks = as_text(from_strings([mark.encode() for mark in MISSING_MARKS]))
+    is_present = pc.and_(texts.is_valid(), pc.invert(pc.is_in(pc.ascii_lower(texts), marks.chunk(0))))
+    try:
+        present = to_numpy(texts.filter(is_present).cast(pa.float64()))
+    except pa.ArrowInvalid:
+        return None
+    numbers = np.full(len(column), np.nan)
+    numbers[to_mask(is_present)] = present
+    return numbers if len(present) else None
+
+
+def to_bytes(columns: dict[str, Column]) -> NDArray[np.uint8]:
     """As an Arrow IPC stream, which keeps every type exactly and holds no pickles."""
-    table, sink = pa.Table.from_arrays(list(columns.values()), list(columns)), pa.BufferOutputStream()
+    table = pa.Table.from_arrays(list(columns.values()), list(columns))
+    sink = pa.BufferOutputStream()
     with pa.ipc.new_stream(sink, table.schema) as writer:
         writer.write_table(table.unify_dictionaries().combine_chunks())
     return np.frombuffer(sink.getvalue(), np.uint8)
 
 
-def from_bytes(stored: NDArray[np.uint8]) -> dict[str, Any]:
+def from_bytes(stored: NDArray[np.uint8]) -> dict[str, Column]:
     table = pa.ipc.open_stream(pa.py_buffer(stored)).read_all()
     table.validate(full=True)
     return dict(zip(table.column_names, table.columns, strict=True))
 
 
-def equal_to(column: Any, text: str) -> NDArray[np.bool_]:
+def equal_to(column: Column, text: str) -> NDArray[np.bool_]:
     """Where a column has the value that a user typed."""
     import pyarrow.compute as pc
 
-    if pa.types.is_dictionary(column.type):
-        column = column.cast(column.type.value_type)
+    column = as_text(column) if is_text(column.type) else decoded(column)
     for spelling in (text, text.removesuffix(".0")):
         with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
-            return pc.equal(column, pa.scalar(spelling).cast(column.type)).fill_null(False).to_numpy()
+            return to_mask(pc.equal(column, typed_value(spelling, column.type)))
     return np.zeros(len(column), bool)
 
 
-def content(column: Any) -> list[NDArray]:
+def typed_value(text: str, kind: pa.DataType) -> pa.Scalar:
+    """Raises ArrowInvalid if the text is no value of that type."""
+    return from_strings([text.encode(errors="surrogateescape")]).cast(kind)[0]
+
+
+def content(column: Column) -> list[NDArray]:
     """A column's values as arrays that do not depend on how it is chunked, sliced or serialised."""
-    if column.null_count == 0 and (pa.types.is_integer(column.type) or pa.types.is_floating(column.type)):
+    if column.null_count == 0 and _is_plain_number(column.type):
         return [to_numpy(column)]
     if column.null_count or column.type not in (pa.string(), pa.large_string()):
         return [np.frombuffer(repr(column.to_pylist()).encode(), np.uint8)]
-    lengths, texts = [np.empty(0, np.int64)], [np.empty(0, np.uint8)]
+    offset_type = np.int32 if column.type == pa.string() else np.int64
+    lengths = [np.empty(0, np.int64)]
+    texts = [np.empty(0, np.uint8)]
     for chunk in filter(len, column.chunks):
-        ends = np.frombuffer(chunk.buffers()[1], np.int32 if column.type == pa.string() else np.int64)
-        ends = ends[chunk.offset : chunk.offset + len(chunk) + 1]
+        _, offset_buffer, text_buffer = chunk.buffers()
+        ends = np.frombuffer(offset_buffer, offset_type)[chunk.offset : chunk.offset + len(chunk) + 1]
         lengths.append(np.diff(ends))
-        texts.append(np.frombuffer(chunk.buffers()[2] or b"", np.uint8)[ends[0] : ends[-1]])
+        texts.append(np.frombuffer(text_buffer or b"", np.uint8)[ends[0] : ends[-1]])
     return [np.concatenate(lengths), np.concatenate(texts)]
+
+
+def _is_plain_number(kind: pa.DataType) -> bool:
+    """Whether numpy lays it out as Arrow does."""
+    return pa.types.is_integer(kind) or pa.types.is_floating(kind)
+
+
+def _unpack_bitmap(bitmap: pa.Buffer, array: pa.Array) -> NDArray[np.bool_]:
+    first_byte, first_bit = divmod(array.offset, 8)
+    packed = np.frombuffer(bitmap, np.uint8)[first_byte:]
+    return np.unpackbits(packed, count=first_bit + len(array), bitorder="little")[first_bit:].view(bool)
+
+
+def _spell(value: object) -> str | None:
+    if value is None:
+        return None
+    return value.hex() if isinstance(value, bytes) else str(value)

@@ -22,7 +22,10 @@ SUFFIXES = {
     ".csv": "text",
     ".tsv": "text",
     ".txt": "text",
+    ".jsonl": "JSON Lines",
+    ".ndjson": "JSON Lines",
 }
+TEXT_FORMATS = ("text", "JSON Lines")
 SIGNATURES = {
     b"\x93NUMPY": "NPY",
     b"PK\x03\x04": "NPZ",
@@ -70,12 +73,12 @@ def format_of(path: Path) -> str:
     is_compressed = path.name.lower().endswith(".gz")
     if suffix_of(path) == ".mtx":
         return "Matrix Market"
-    if is_compressed and named != "text":
-        raise InputError(f"{path}: only CSV and TSV are read gzipped. Unpack it first.")
+    if is_compressed and named not in TEXT_FORMATS:
+        raise InputError(f"{path}: only CSV, TSV and JSON Lines are read gzipped. Unpack it first.")
     if named is None:
         remedy = f"It holds {found} data: rename it to end in {NAMES[found]}" if found else f"Use {', '.join(SUFFIXES)}"
         raise InputError(f"{path}: the name tells no known format. {remedy}.")
-    if found != ("gzip" if is_compressed else None if named == "text" else named):
+    if found != ("gzip" if is_compressed else None if named in TEXT_FORMATS else named):
         if found:
             raise InputError(f"{path}: wrongly named, as it holds {found} data. Rename it to end in {NAMES[found]}.")
         expected = "gzip" if is_compressed else named

@@ -1,26 +1,60 @@
 """Compressed sparse matrices from stored arrays, checked before any compiled code indexes with them."""
 
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
+from umapcli.errors import DataError
 from umapcli.numerics import parallel, storage
 from umapcli.numerics.csr import Csr, narrowest, scatter_columns
 from umapcli.numerics.grouping import offsets
+from umapcli.types import SparseMatrix
 
+# Stored values that are read and converted at a time.
 CHUNK = 1 << 22
 MAX_COLUMNS = 1 << 26
 
 
-def checked_indptr(indptr: Any, n_major: int, n_stored: int) -> NDArray[np.int64]:
-    indptr = np.asarray(indptr)
-    if indptr.dtype.kind not in "iu" or indptr.shape != (n_major + 1,):
-        raise ValueError(f"indptr has shape {indptr.shape} where {n_major + 1} integers are needed")
-    indptr = indptr.astype(np.int64)
-    if indptr[0] != 0 or indptr[-1] > n_stored or (np.diff(indptr) < 0).any():
+class StoredArray(Protocol):
+    """An array of numpy, HDF5 or Zarr. Slicing reads it."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    @property
+    def dtype(self) -> np.dtype: ...
+
+    def __getitem__(self, part: slice, /) -> NDArray: ...
+
+
+class StoredEntries(NamedTuple):
+    """The values of a CSR or CSC matrix, and their places along its other axis."""
+
+    data: StoredArray
+    indices: StoredArray
+    bound: int  # of the indices
+
+    def read_indices(self, chunk: slice) -> NDArray:
+        indices = self.indices[chunk]
+        check_indices(indices, self.bound)
+        return indices
+
+    def read_values(self, chunk: slice) -> NDArray[np.float32]:
+        """Whole numbers beyond float32's reach are not counts, and too rare in sparse data to double its memory for."""
+        with np.errstate(over="ignore"):  # infinities are reported with their row
+            return np.asarray(self.data[chunk], np.float32)
+
+
+def checked_indptr(indptr: ArrayLike, n_major: int, n_stored: int) -> NDArray[np.int64]:
+    starts = np.asarray(indptr)
+    if starts.dtype.kind not in "iu" or starts.shape != (n_major + 1,):
+        raise ValueError(f"indptr has shape {starts.shape} where {n_major + 1} integers are needed")
+    starts = starts.astype(np.int64)
+    if starts[0] != 0 or starts[-1] > n_stored or (starts[1:] < starts[:-1]).any():
         raise ValueError("indptr has overflowed, or does not fit the stored values")
-    return indptr
+    return starts
 
 
 def check_indices(indices: NDArray, bound: int, name: str = "indices", lowest: int = 0) -> None:
@@ -28,57 +62,105 @@ def check_indices(indices: NDArray, bound: int, name: str = "indices", lowest: i
         raise ValueError(f"{name} out of range")
 
 
-def from_stored(parts: Any, shape: tuple[int, int], by_rows: bool, n_rows: int | None = None) -> Any:
-    """A canonical scipy CSR array from a mapping of `data`, `indices` and `indptr`, which may be on disk.
+def check_width(n_columns: int) -> None:
+    if n_columns > MAX_COLUMNS:
+        raise DataError(f"{n_columns:,} columns, where at most {MAX_COLUMNS:,} are supported. Drop the empty ones.")
 
-    They are read in chunks, so a CSC matrix or wide indices never need a second copy.
+
+def from_stored(
+    parts: Mapping[str, StoredArray], shape: tuple[int, int], by_rows: bool, n_rows: int | None = None
+) -> SparseMatrix:
+    """A canonical matrix from `data`, `indices` and `indptr`, which may be on disk. Of CSR, the first `n_rows` only.
+
+    They are read in chunks, so a CSC matrix or wide indices never need a second copy. Writable numpy arrays of the
+    right types become the matrix's own, and may be reordered.
     """
     import scipy.sparse
 
-    data, indices = parts["data"], parts["indices"]
     n_major, n_minor = shape if by_rows else shape[::-1]
-    if data.shape != indices.shape or len(data.shape) != 1 or data.dtype.kind not in "biuf":
+    entries = StoredEntries(data=parts["data"], indices=parts["indices"], bound=n_minor)
+    if entries.data.shape != entries.indices.shape or len(entries.data.shape) != 1:
         raise ValueError("the sparse matrix's values and indices do not match")
-    if shape[1] > MAX_COLUMNS:
-        raise ValueError(f"{shape[1]:,} columns, where at most {MAX_COLUMNS:,} are supported")
-    indptr = checked_indptr(parts["indptr"][:], n_major, data.shape[0])
+    if entries.data.dtype.kind not in "biuf":
+        raise DataError(f"the sparse matrix holds {entries.data.dtype}, not real numbers. Save real ones.")
+    check_width(shape[1])
+    indptr = checked_indptr(parts["indptr"][:], n_major, entries.data.shape[0])
     if by_rows and n_rows is not None:
-        indptr, shape = indptr[: n_rows + 1], (min(n_rows, shape[0]), shape[1])
-    if by_rows and isinstance(data, np.ndarray) and (data.dtype, indices.dtype) == (np.float32, np.int32):
-        check_indices(indices, n_minor)
-        return canonical(scipy.sparse.csr_array((data, indices, narrowest(indptr)), shape))
-    chunks = [slice(start, min(start + CHUNK, int(indptr[-1]))) for start in range(0, indptr[-1], CHUNK)]
-    # Whole numbers beyond float32's reach are not counts, and are too rare in sparse data to double its memory for.
-    out = Csr(indptr, storage.allocate((indptr[-1],), np.int32), storage.allocate((indptr[-1],), np.float32))
-
-    def read_indices(chunk: slice) -> NDArray:
-        check_indices(values := indices[chunk], n_minor)
-        return values
-
-    def read_values(chunk: slice) -> NDArray[np.float32]:
-        with np.errstate(over="ignore"):  # infinities are reported with their row
-            return np.asarray(data[chunk], np.float32)
-
-    def copy(chunk: slice) -> None:
-        out.indices[chunk], out.data[chunk] = read_indices(chunk), read_values(chunk)
-
-    if by_rows:
-        parallel.each(copy, chunks)
-    else:
-        counts = sum(
-            (np.bincount(read_indices(c).astype(np.intp), minlength=n_minor) for c in chunks), np.zeros(n_minor, int)
-        )
-        out, cursors = out._replace(indptr=offsets(counts)), offsets(counts)
-        for chunk in chunks:
-            scatter_columns(
-                Csr(indptr, read_indices(chunk).astype(np.int32), read_values(chunk)), chunk.start, cursors, out
-            )
-    return canonical(scipy.sparse.csr_array((out.data, out.indices, narrowest(out.indptr)), shape))
+        indptr = indptr[: n_rows + 1]
+    rows = _read_rows(entries, indptr) if by_rows else _read_columns(entries, indptr)
+    arrays = (rows.data, rows.indices, narrowest(rows.indptr))
+    return canonical(scipy.sparse.csr_array(arrays, (len(rows.indptr) - 1, shape[1])))
 
 
-def canonical(matrix: Any) -> Any:
+def from_scipy(matrix: Any) -> SparseMatrix:
+    """A canonical copy of a matrix in any of scipy's layouts, which share no base class that has their arrays."""
+    check_width(matrix.shape[1])
+    if matrix.format == "coo":
+        check_indices(matrix.row, matrix.shape[0], "rows")
+        check_indices(matrix.col, matrix.shape[1], "columns")
+    if matrix.format == "bsr":
+        block_height, block_width = matrix.blocksize
+        checked_indptr(matrix.indptr, matrix.shape[0] // block_height, min(len(matrix.data), len(matrix.indices)))
+        check_indices(matrix.indices, matrix.shape[1] // block_width)
+    if matrix.format not in ("csr", "csc"):
+        matrix = matrix.tocsr()
+    parts = {name: read_only(getattr(matrix, name)) for name in ("data", "indices", "indptr")}
+    return from_stored(parts, matrix.shape, by_rows=matrix.format == "csr")
+
+
+def canonical(matrix: SparseMatrix) -> SparseMatrix:
     """In place: sorted rows, repeated entries added up, and no stored zeros."""
     matrix.sum_duplicates()
     if not matrix.data.all():
         matrix.eliminate_zeros()
     return matrix
+
+
+def read_only(array: NDArray) -> NDArray:
+    """A view through which the array cannot be changed."""
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
+def _read_rows(entries: StoredEntries, indptr: NDArray[np.int64]) -> Csr:
+    if _can_be_adopted(entries.data, np.float32) and _can_be_adopted(entries.indices, np.int32):
+        used = slice(int(indptr[-1]))
+        return Csr(indptr=indptr, indices=entries.read_indices(used), data=entries.read_values(used))
+    rows = _allocate(indptr)
+
+    def copy(chunk: slice) -> None:
+        rows.indices[chunk] = entries.read_indices(chunk)
+        rows.data[chunk] = entries.read_values(chunk)
+
+    parallel.each(copy, _chunks(indptr))
+    return rows
+
+
+def _read_columns(entries: StoredEntries, indptr: NDArray[np.int64]) -> Csr:
+    """One pass counts each row's entries, and another puts them in their places."""
+    row_lengths = np.zeros(entries.bound, np.int64)
+    for chunk in _chunks(indptr):
+        row_lengths += np.bincount(entries.read_indices(chunk).astype(np.intp), minlength=entries.bound)
+    rows = _allocate(offsets(row_lengths))
+    next_free = rows.indptr.copy()
+    for chunk in _chunks(indptr):
+        indices = entries.read_indices(chunk).astype(np.int32)
+        scatter_columns(
+            Csr(indptr=indptr, indices=indices, data=entries.read_values(chunk)), chunk.start, next_free, rows
+        )
+    return rows
+
+
+def _can_be_adopted(array: StoredArray, dtype: type) -> bool:
+    return isinstance(array, np.ndarray) and array.dtype == dtype and array.flags.writeable
+
+
+def _allocate(indptr: NDArray[np.int64]) -> Csr:
+    shape = (int(indptr[-1]),)
+    return Csr(indptr=indptr, indices=storage.allocate(shape, np.int32), data=storage.allocate(shape, np.float32))
+
+
+def _chunks(indptr: NDArray[np.int64]) -> list[slice]:
+    n_stored = int(indptr[-1])
+    return [slice(start, min(start + CHUNK, n_stored)) for start in range(0, n_stored, CHUNK)]
