@@ -1,40 +1,276 @@
-"""The lines and fields of delimited text, through the standard library."""
+"""The lines and fields of delimited text, without numpy or Arrow.
 
-import csv
+The `csv` module does not serve: its limit on a field is a global, and it lets a stray quote swallow rows.
+"""
+
 import gzip
 import re
-from collections.abc import Iterator
+from collections import Counter, deque
+from collections.abc import Iterable, Iterator
+from functools import cache, partial
 from itertools import islice
 from pathlib import Path
+from typing import BinaryIO, NamedTuple, cast
 
 from umapcli.errors import InputError
 
-SEPARATORS = ",\t;| "
-HEAD_LINES = 20
+# In order of preference: a comma may also be a decimal mark, and a space part of a name.
+SEPARATORS = "\t;,| "
+COMMENT = "#"
 # How text starts that a spreadsheet would run as a formula.
 FORMULA = r"^[=+\-@\t\r]"
+# Room for a few million columns.
+MAX_LINE_LENGTH = 64 << 20
+HEAD_LINES = 20
+# The separator is told from at most this much text, or else from a few lines.
+HEAD_LENGTH = 1 << 16
+MIN_HEAD_LINES = 4
+# Prose does not have the same number of commas on this many lines in a row.
+MIN_LINES_ALIKE = 5
+
+# A number with either decimal mark, and a cell that holds one or several.
+NUMBER = re.compile(r"\s*[-+]?(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:[eE][-+]?\d+)?\s*")
+NUMBER_LIST = re.compile(r"\s*[\[{(][-+\d.,eE\s]*[\]})]\s*|[-+\d.eE]+(?:(?:, ?| )[-+\d.eE]+){2,}")
+QUOTED_TEXT = r'[^"]*(?:""[^"]*)*'
+UNCLOSED_FIELD = re.compile(f' *"{QUOTED_TEXT}')
+# R and Spark put a backslash before a quote.
+ESCAPED_TEXT = r'[^"\\]*(?:\\.[^"\\]*)*'
 
 
-def lines(path: Path, skipped: int = 0) -> Iterator[tuple[int, str]]:
-    """The lines that are not blank, with their numbers."""
+class Line(NamedTuple):
+    number: int
+    text: str  # with its line end
+
+
+class Row(NamedTuple):
+    line: int  # the one that it starts on
+    fields: list[str]
+
+
+def rows(path: Path) -> Iterator[tuple[int, list[str]]]:
+    """The line number and the fields of each row that is not blank."""
+    return split_rows(read_lines(path), find_separator(path))
+
+
+def open_bytes(path: Path) -> BinaryIO:
+    return cast(BinaryIO, gzip.open(path)) if _is_gzipped(path) else path.open("rb")
+
+
+def read_lines(path: Path, skipped: int = 0) -> Iterator[Line]:
+    opener = gzip.open if _is_gzipped(path) else open
     try:
-        with (gzip.open if path.name.lower().endswith(".gz") else open)(path, "rt", encoding="utf-8-sig") as file:
-            numbered = islice(enumerate(file, 1), skipped, None)
-            yield from ((number, line.rstrip("\n")) for number, line in numbered if line.strip(SEPARATORS + "\n"))
+        with opener(path, "rt", encoding="utf-8-sig", newline="") as file:
+            for number, text in enumerate(iter(partial(file.readline, MAX_LINE_LENGTH + 1), ""), 1):
+                if len(text) > MAX_LINE_LENGTH:
+                    raise InputError(
+                        f"{path}: line {number} is longer than the limit of {MAX_LINE_LENGTH >> 20} MiB. "
+                        "Check that each row has a line of its own, or save the table as Parquet."
+                    )
+                if number > skipped:
+                    yield Line(number, text)
     except UnicodeDecodeError as error:
         raise InputError(f"{path}: not UTF-8 text. Save it again as UTF-8 (in Excel, 'CSV UTF-8').") from error
 
 
+def split_rows(lines: Iterable[Line], separator: str) -> Iterator[Row]:
+    """A quote that starts a field protects separators and line breaks. Any other quote is an ordinary character."""
+    queue = _LineQueue(lines)
+    padding = separator + " \t\r\n"
+    width = 0
+    for line in queue:
+        if not line.text.lstrip(padding):
+            continue
+        fields = split_line(line.text, separator)
+        if '"' in line.text:
+            fields = _settle_quotes(line, fields, queue, separator, width)
+        width = len(fields)
+        yield Row(line.number, fields)
+
+
+def split_line(text: str, separator: str) -> list[str]:
+    """The separator " " stands for any run of spaces and tabs."""
+    text = _trimmed(text, separator)
+    if '"' not in text:
+        return _split_plainly(text, separator)
+    matches = _field_pattern(separator).findall(text + separator)
+    return [quoted.replace('""', '"') or escaped.replace('\\"', '"') or plain for quoted, escaped, plain in matches]
+
+
+def are_rows(texts: list[str], separator: str) -> bool:
+    """Whether the lines from one quote to the next are rows of their own, not the lines of one field."""
+    first, *others = (split_line(text, separator) for text in texts if text.strip())
+    alike = [fields for fields in others if len(fields) == len(first)]
+    if 2 * len(alike) <= len(others):
+        return False
+    if len(first) == 1:
+        return separator == "\t" and not first[0].startswith('"[')
+    has_numeric_column = any(all(map(holds_numbers, column)) for column in zip(first, *alike, strict=True))
+    return has_numeric_column or separator == "\t" or (separator != " " and len(alike) >= MIN_LINES_ALIKE)
+
+
+def holds_numbers(field: str) -> bool:
+    return bool(NUMBER.fullmatch(field) or NUMBER_LIST.fullmatch(field))
+
+
+def first_rows(found: Iterable[Row], at_least: int, at_most: int, length: int) -> list[Row]:
+    """As many as hold about `length` characters, within the bounds."""
+    head = []
+    for row in islice(found, at_most):
+        head.append(row)
+        length -= sum(map(len, row.fields)) + len(row.fields)
+        if length < 0 and len(head) >= at_least:
+            break
+    return head
+
+
+def usual_width(head: list[Row]) -> int:
+    """The commonest number of fields. In a tie the later rows decide, as titles come first."""
+    return Counter(len(row.fields) for row in reversed(head)).most_common(1)[0][0]
+
+
+def find_separator(path: Path, skipped: int = 0) -> str:
+    """The one that cuts the first rows equally wide and leaves their numbers whole."""
+    named = "," if ".csv" in path.name.lower() else "\t"
+    fits = {separator: _fit(path, skipped, separator, named) for separator in SEPARATORS}
+    plausible = {separator: fit for separator, fit in fits.items() if fit}
+    if plausible:
+        return max(plausible, key=plausible.__getitem__)
+    # One column. Unquoted vectors may hold commas, but no tabs.
+    head = _head(path, skipped, "\t")
+    return "\t" if head and NUMBER_LIST.fullmatch(head[-1].fields[0]) else named
+
+
+class _Fit(NamedTuple):
+    """How well a separator suits a file. Earlier fields count first."""
+
+    regular_share: float  # of the rows
+    is_tab: bool  # which is hardly ever part of a value
+    numeric_length: int  # the characters in fields that hold numbers
+
+
+def _fit(path: Path, skipped: int, separator: str, named: str) -> _Fit | None:
+    """None if it cannot be the separator. `named` is the one that the file's name suggests."""
+    head = _head(path, skipped, separator)
+    width = usual_width(head) if head else 0
+    if width < 2:
+        return None
+    regular = [row.fields for row in head if len(row.fields) == width]
+    last = regular[-1]
+    if last[0].startswith(("[", "{")) and NUMBER_LIST.fullmatch(separator.join(last)):
+        return None
+    numbers = [field for field in last if holds_numbers(field)]
+    has_short_header = len(head[0].fields) == width - 1 and bool(numbers)
+    regular_share = (len(regular) + has_short_header) / len(head)
+    if separator == " " and ".txt" not in path.name.lower() and len(numbers) < 2:
+        return None
+    if separator != named and not numbers and len(regular) < len(head) - (width > 2):
+        return None
+    return _Fit(regular_share, separator == "\t", sum(len(field) + 1 for field in numbers))
+
+
+def _head(path: Path, skipped: int, separator: str) -> list[Row]:
+    lines = (line for line in read_lines(path, skipped) if not line.text.lstrip().startswith(COMMENT))
+    head = first_rows(split_rows(lines, separator), MIN_HEAD_LINES, HEAD_LINES, HEAD_LENGTH)
+    if len(head) > 1:
+        return head
+    # The rows themselves start like comments, as hashtags and colours do.
+    return first_rows(split_rows(read_lines(path, skipped), separator), MIN_HEAD_LINES, HEAD_LINES, HEAD_LENGTH)
+
+
+class _LineQueue:
+    """Lines that can be put back after a look ahead."""
+
+    def __init__(self, lines: Iterable[Line]) -> None:
+        self._unread = iter(lines)
+        self._returned = deque[Line]()
+
+    def __iter__(self) -> "_LineQueue":
+        return self
+
+    def __next__(self) -> Line:
+        return self._returned.popleft() if self._returned else next(self._unread)
+
+    def put_back(self, lines: list[Line]) -> None:
+        self._returned.extendleft(reversed(lines))
+
+
+def _settle_quotes(line: Line, fields: list[str], queue: _LineQueue, separator: str, width: int) -> list[str]:
+    """The fields of a row whose first line has quotes. `fields` are that line's, and `width` the last row's."""
+    if not _ends_in_quotes(line.text, separator):
+        if len(fields) < width and separator in "\t ":
+            unquoted = _split_plainly(_trimmed(line.text, separator), separator)
+            return unquoted if len(unquoted) == width else fields
+        return fields
+    taken = [line]
+    if _take_quoted_lines(taken, queue, separator):
+        texts = [text for _, text in taken]
+        joined = split_line("".join(texts), separator)
+        is_stray = are_rows(texts, separator) if len(joined) == len(fields) else len(fields) == width
+        if not is_stray:
+            return joined
+    queue.put_back(taken[1:])
+    return fields
+
+
+def _take_quoted_lines(taken: list[Line], queue: _LineQueue, separator: str) -> bool:
+    """Add lines until the row's quotes are closed. False if they are not closed at the end of a field."""
+    length = 0
+    for line in queue:
+        taken.append(line)
+        length += len(line.text)
+        if length > MAX_LINE_LENGTH:
+            return False
+        if '"' in line.text and not _ends_in_quotes('"' + line.text, separator):
+            return bool(re.match(_quoted_field(separator), '"' + _trimmed(line.text, separator) + separator))
+        if len(taken) == HEAD_LINES and are_rows([text for _, text in taken], separator):
+            return False
+    return False
+
+
+def _ends_in_quotes(text: str, separator: str) -> bool:
+    text = _trimmed(text, separator)
+    for field in _field_pattern(separator).finditer(text + separator):
+        if field["plain"] and '"' in field["plain"] and UNCLOSED_FIELD.fullmatch(text, field.start()):
+            return True
+    return False
+
+
+def _trimmed(text: str, separator: str) -> str:
+    return text.strip(" \t\r\n") if separator == " " else text.rstrip("\r\n")
+
+
+def _split_plainly(text: str, separator: str) -> list[str]:
+    if separator == " ":
+        return list(filter(None, text.replace("\t", " ").split(" ")))
+    return text.split(separator)
+
+
+def _quoted_field(separator: str) -> str:
+    """A pattern for a field in quotes, with the separator after it."""
+    quoted = f'"(?:({QUOTED_TEXT})|({ESCAPED_TEXT}))"'
+    return f"{quoted}[ \t]+" if separator == " " else f" *{quoted} *{re.escape(separator)}"
+
+
+@cache
+def _field_pattern(separator: str) -> re.Pattern[str]:
+    """Its groups are a field in quotes, one in quotes with backslashes, and a plain one."""
+    mark = re.escape(separator)
+    plain = "(?P<plain>[^ \t]+)[ \t]+" if separator == " " else f"(?P<plain>[^{mark}]*){mark}"
+    return re.compile(f"{_quoted_field(separator)}|{plain}", re.DOTALL)
+
+
+def _is_gzipped(path: Path) -> bool:
+    return path.name.lower().endswith(".gz")
+
+
+def lines(path: Path, skipped: int = 0) -> Iterator[tuple[int, str]]:
+    found = read_lines(path, skipped)
+    return ((number, text.rstrip("\r\n")) for number, text in found if text.strip(SEPARATORS + "\r\n"))
+
+
 def cells(line: str, separator: str) -> list[str]:
-    return next(csv.reader([line], delimiter=separator))
+    return split_line(line, separator)
 
 
 def separator(path: Path, head: list[str]) -> str:
-    sniffer = csv.Sniffer()
-    sniffer.preferred = list("\t;,| ")  # a comma may also be a decimal mark, and a space part of a name
-    for sample in (head, head[-3:]):  # a title spoils the first try, and is reported later
-        try:
-            return sniffer.sniff("\n".join(re.sub(r'"[^"]*"', "", line) for line in sample), SEPARATORS).delimiter
-        except csv.Error:
-            continue
-    return "\t" if ".tsv" in path.suffixes else ","
+    return find_separator(path)
