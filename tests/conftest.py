@@ -33,7 +33,8 @@ class Cli:
     """Runs commands in a folder of the test's own."""
 
     def __init__(self, folder, capfd):
-        self.folder, self.capfd = folder, capfd
+        self.folder = folder
+        self.capfd = capfd
 
     def attempt(self, *arguments):
         self.capfd.readouterr()
@@ -53,7 +54,8 @@ class Cli:
         outcome = self.attempt(*arguments)
         assert outcome.code == code, outcome.err
         message = outcome.err.splitlines()[-1]
-        assert message.startswith("Error: ") and "unexpected" not in message.split(":")[1]
+        assert message.startswith("Error: ")
+        assert not message.startswith("Error: unexpected")
         assert sorted(self.folder.rglob("*")) == before
         return message
 

@@ -2,16 +2,18 @@
 
 import signal
 
+MAX_REASON_LENGTH = 200
 
-class UmapcliError(Exception):
+
+class UmapcliError(ValueError):
     exit_code = 1
 
 
-class InputError(UmapcliError, ValueError):
+class InputError(UmapcliError):
     """A file that cannot be used as it is. The message names the file."""
 
 
-class DataError(UmapcliError, ValueError):
+class DataError(UmapcliError):
     """Values that a stage cannot use. Stages know no paths, so the command adds the file's name."""
 
 
@@ -23,7 +25,7 @@ class OutputError(UmapcliError):
     """A file that cannot or must not be written."""
 
 
-class UsageError(UmapcliError, ValueError):
+class UsageError(UmapcliError):
     """Options that make no sense, whatever the data."""
 
     exit_code = 2
@@ -43,6 +45,10 @@ class MissingExtraError(UmapcliError):
         super().__init__(f"This needs {library}, which is not installed. Add it beside umapcli: pip install {library}")
 
 
+class UmapcliWarning(UserWarning):
+    """A fallback or a shortfall, as the Python API reports it."""
+
+
 class Terminated(BaseException):
     """A signal, raised in the main thread so that partial files are removed on the way out."""
 
@@ -56,9 +62,8 @@ def describe(error: Exception) -> str:
         return " ".join(str(error).splitlines())
     if isinstance(error, MemoryError):
         return "out of memory. Pass --max-memory with what is really free, so that large arrays go to scratch files."
-    return (
-        f"unexpected {type(error).__name__}: {' '.join(str(error).split())[:200]}. Run with --verbose, and report it."
-    )
+    reason = " ".join(str(error).split())[:MAX_REASON_LENGTH]
+    return f"unexpected {type(error).__name__}: {reason}. Run with --verbose, and report it."
 
 
 def raise_on_signals() -> None:

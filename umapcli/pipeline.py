@@ -107,6 +107,8 @@ class Pipeline:
         if init_options.init == "pca":
             self.keep = {*self.keep, "prepared"}
             self.require_rows("--init pca")
+        if start:
+            _check_start(start, self.dataset.features.rows.count, init_options.n_components)
         if "neighbors" not in self.keep and not layout_options.densmap:
             self.graph = self.graph.without_neighbors()
         seed = self.dataset.seed
@@ -254,6 +256,14 @@ def _build_graph(searched: _Searched, options: GraphOptions, origin: Lineage, fi
         built = Graph(edges, coarse, searched.rows, searched.neighbors, _with_findings(origin, findings))
         graph.diagnose(built, findings)
     return built
+
+
+def _check_start(start: Start, n_rows: int, n_components: int | None) -> None:
+    wanted = (n_rows, n_components or start.values.shape[1])
+    if start.values.shape != wanted:
+        raise UsageError(
+            f"--init has the shape {start.values.shape}, but the rows and --n-components ask for {wanted}."
+        )
 
 
 def _with_findings(origin: Lineage, findings: Report) -> Lineage:

@@ -1,9 +1,10 @@
 """What a command has decided, measured and warned of. Stages fill it in; the terminal and the record read it."""
 
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any
+
+from umapcli.types import JsonDict
 
 
 class Display:
@@ -12,6 +13,7 @@ class Display:
     def message(self, text: str, is_warning: bool) -> None: ...
 
     def announce(self, text: str) -> None:
+        """Say something that is no part of the result."""
         self.message(text, is_warning=False)
 
     def begin(self, stage: str) -> None: ...
@@ -25,8 +27,8 @@ class Report:
     def __init__(self, display: Display | None = None, timings: dict[str, float] | None = None) -> None:
         self.display = display or Display()
         self.timings = {} if timings is None else timings
-        self.parameters: dict[str, Any] = {}
-        self.diagnostics: dict[str, Any] = {"notes": [], "warnings": []}
+        self.parameters: JsonDict = {}
+        self.diagnostics: JsonDict = {"notes": [], "warnings": []}
 
     def note(self, text: str) -> None:
         """A choice made for the user."""
@@ -55,7 +57,7 @@ class Report:
         """For findings that are stored with an artifact, and that `absorb` later takes from it."""
         return Report(self.display, self.timings)
 
-    def absorb(self, parameters: Mapping[str, Any], diagnostics: Mapping[str, Any]) -> None:
+    def absorb(self, parameters: JsonDict, diagnostics: JsonDict) -> None:
         self.parameters |= parameters
         for name, value in diagnostics.items():
             if name in ("notes", "warnings"):
@@ -69,11 +71,11 @@ class Report:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}" + "s" * (count != 1)
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def listed(names: Any, at_most: int = 8) -> str:
-    names = [str(name) for name in names]
+def listed(items: Iterable[object], at_most: int = 8) -> str:
+    names = [str(item) for item in items]
     more = f" and {len(names) - at_most:,} more" if len(names) > at_most else ""
     return ", ".join(names[:at_most]) + more if names else "(none)"
 

@@ -14,7 +14,7 @@ from umapcli.report import Display, listed
 Input = Annotated[
     Path,
     typer.Argument(
-        readable=False, metavar="INPUT", help="An h5ad, Parquet, NPY, NPZ, CSV, Arrow, Zarr or Cell Ranger data set."
+        readable=False, metavar="INPUT", help="An h5ad, Parquet, NPY, CSV, FCS, Cell Ranger or other data set."
     ),
 ]
 GraphFile = Annotated[

@@ -10,12 +10,12 @@ import typer
 
 from umapcli import runtime
 from umapcli.cli.display import display_for
-from umapcli.errors import UmapcliError, UnnamedCodeError
-from umapcli.io import records
+from umapcli.errors import UmapcliError
+from umapcli.io.config import with_config
 from umapcli.options.commands import COMMAND_OPTIONS
-from umapcli.options.declaring import Declaration, Options, flag_of, is_custom_metric, refuse_url
-from umapcli.options.groups import NOT_INHERITED, MachineOptions
-from umapcli.options.values import build, declared_options, normalise_names
+from umapcli.options.declaring import Declaration, Options, flag_of, refuse_url
+from umapcli.options.groups import MachineOptions
+from umapcli.options.values import build, declared_options
 from umapcli.types import JsonDict
 
 
@@ -35,9 +35,13 @@ class Command(NamedTuple):
     panel: str
     examples: tuple[str, ...]
 
+    @property
+    def arguments(self) -> list[inspect.Parameter]:
+        return list(inspect.signature(self.function).parameters.values())[:-2]
+
     def register(self, app: typer.Typer) -> None:
         name = self.function.__name__
-        arguments = list(inspect.signature(self.function).parameters.values())[:-2]
+        arguments = self.arguments
 
         def invoke(context: typer.Context, **values: Any) -> None:
             paths = [values.pop(argument.name) for argument in arguments]
@@ -84,34 +88,18 @@ def _call(function: CommandFunction, paths: list[Path | list[Path]], group: type
     for path in paths:
         if isinstance(path, Path):  # `batch` lists a URL among several inputs as a failure
             refuse_url(path)
-    if "config" in given:
-        given |= _configured(given["config"], group, given)
+    given = with_config(group, given)
     options = build(group, given)
     machine = build(MachineOptions, given)
-    runtime.configure_libraries(machine.limits.threads)
-    with runtime.within(machine.limits), display_for(machine) as display, runtime.announcing(display.announce):
+    limits = machine.limits
+    runtime.configure_libraries(limits.threads)
+    with runtime.within(limits), display_for(machine) as display, runtime.announcing(display.announce):
         printout = function(*paths, options, display)
     if printout is None:
         return
-    if given.get("json"):
+    if getattr(options, "json", False):
         print(json.dumps(printout.result, indent=2, allow_nan=False))
     else:
         printout.print_tables(printout.result)
     if printout.failure:
         raise UmapcliError(printout.failure)
-
-
-def _configured(path: Path, group: type[Options], given: JsonDict) -> JsonDict:
-    """The config file's values for those options that the command line leaves alone.
-
-    Other commands' options are passed over, so that one file can serve a whole pipeline.
-    """
-    known = {declaration.name for other in COMMAND_OPTIONS.values() for declaration in declared_options(other)}
-    wanted = {declaration.name for declaration in declared_options(group)} - given.keys()
-    if path.suffix == ".json":
-        wanted -= NOT_INHERITED
-    values = normalise_names(records.read_config(path), known, path)
-    values = {name: value for name, value in values.items() if name in wanted}
-    if is_custom_metric(str(values.get("metric", ""))):
-        raise UnnamedCodeError(path, values["metric"])
-    return values

@@ -1,15 +1,27 @@
 """Progress and messages on stderr: bars on a terminal, plain lines in a log."""
 
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING
 
 from umapcli.options.groups import MachineOptions
 from umapcli.report import Display, printable
 
+if TYPE_CHECKING:
+    from rich.progress import Progress, TaskID
+
 # In a log, a stage gets a line of its own once it has been slow enough for someone to wonder.
 LOGGED_SECONDS = 5
+
+
+def write_line(line: str) -> None:
+    """A log that has closed or filled up is no reason to lose the work."""
+    try:
+        sys.stderr.write(f"{line}\n")
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())
 
 
 class PlainDisplay(Display):
@@ -25,20 +37,21 @@ class PlainDisplay(Display):
             self.message(f"{stage}: {seconds:.2f} s", is_warning=False)
 
     def show(self, line: str) -> None:
-        sys.stderr.write(f"{line}\n")
+        write_line(line)
 
 
 class BarDisplay(PlainDisplay):
-    def __init__(self, options: MachineOptions, bars: Any) -> None:
+    def __init__(self, options: MachineOptions, bars: "Progress") -> None:
         super().__init__(options)
-        self.bars, self.tasks = bars, list[Any]()
+        self.bars = bars
+        self.tasks: list[TaskID] = []  # one for each stage that has begun and not ended
 
     def begin(self, stage: str) -> None:
         self.tasks.append(self.bars.add_task(stage, total=None))
 
     def advance(self, share: float) -> None:
-        for task in self.tasks[-1:]:
-            self.bars.update(task, total=1, advance=share)
+        if self.tasks:
+            self.bars.update(self.tasks[-1], total=1, advance=share)
 
     def end(self, stage: str, seconds: float) -> None:
         self.bars.remove_task(self.tasks.pop())

@@ -1,5 +1,8 @@
 """The entry point, and the one place where errors become messages and exit codes."""
 
+import io
+import os
+import signal
 import sys
 import traceback
 from collections.abc import Sequence
@@ -8,12 +11,15 @@ import typer
 
 from umapcli import runtime
 from umapcli.cli.app import build_app
-from umapcli.errors import Terminated, UmapcliError, describe, raise_on_signals
+from umapcli.cli.display import write_line
+from umapcli.commands.support import signals
+from umapcli.errors import Terminated, UmapcliError, UsageError, describe
 from umapcli.report import printable
 
 
 def main() -> None:
-    raise_on_signals()
+    _settle_streams()
+    signals.install()
     sys.path.append("")  # --metric MODULE:FUNC may name a module in the working folder
     runtime.exit_now(execute(sys.argv[1:]))
 
@@ -24,15 +30,30 @@ def execute(arguments: Sequence[str]) -> int:
         return app(list(arguments), prog_name="umapcli", standalone_mode=False) or 0
     except Terminated as stop:
         return _fail("Stopped by a signal. No file was left half written.", stop.exit_code)
+    except BrokenPipeError:  # whoever read stdout has seen enough
+        return Terminated(signal.SIGPIPE).exit_code
     except typer.TyperException as error:
         message = " ".join(error.format_message().split()) if hasattr(error, "format_message") else str(error)
-        return _fail(f"{message} See --help.", 2) if message else 2
+        return _fail(f"{message} See --help.", UsageError.exit_code) if message else UsageError.exit_code
     except Exception as error:
         if "--verbose" in arguments or "-v" in arguments:
-            traceback.print_exc()
+            write_line(traceback.format_exc().rstrip())
         return _fail(describe(error), error.exit_code if isinstance(error, UmapcliError) else 1)
 
 
 def _fail(message: str, code: int) -> int:
-    print(printable(f"Error: {message}"), file=sys.stderr)
+    write_line(printable(f"Error: {message}"))
     return code
+
+
+def _settle_streams() -> None:
+    """A closed stream gets the null device, or the next file to be opened would take its number and its messages."""
+    for number in (0, 1, 2):
+        try:
+            os.fstat(number)
+        except OSError:
+            os.set_inheritable(os.open(os.devnull, os.O_RDWR), True)  # the lowest free number is this one
+    if sys.stderr is None:
+        sys.stderr = os.fdopen(2, "w", errors="backslashreplace")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")

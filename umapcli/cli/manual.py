@@ -3,91 +3,110 @@
 import inspect
 import sys
 import textwrap
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
-
-import typer.main
 
 from umapcli import __version__
-from umapcli.cli.app import build_app
+from umapcli.cli.app import umapcli
+from umapcli.cli.declare import COMMANDS, Command
+from umapcli.options.commands import COMMAND_OPTIONS
+from umapcli.options.declaring import Declaration, flag_of
+from umapcli.options.values import declared_options
 
 RELEASE_DATE = "2027-01-02"
+LINE_WIDTH = 76
 EXIT_CODES = {
     "0": "Success.",
     "1": "Bad data, a file that cannot be read or written, or a check that failed.",
     "2": "Bad usage.",
     "128+n": "Stopped by signal n.",
 }
+MAIN_OPTIONS = {
+    "--version": "Print the version.",
+    "--install-completion": "Set up completion for the current shell.",
+    "--show-completion": "Print that shell's completion script.",
+}
 ENVIRONMENT = {
     "UMAPCLI_CACHE_DIR": "Where compiled kernels are kept, if not in umapcli under XDG_CACHE_HOME or ~/.cache.",
-    "OMP_NUM_THREADS, NUMBA_NUM_THREADS, SLURM_CPUS_PER_TASK": "Upper bounds on the default of --threads.",
     "UMAPCLI_PORTABLE": "If 1, kernels are built for any x86 CPU with AVX2 rather than for this one.",
+    "UMAPCLI_CHECKED": "If 1, kernels check the bounds of every array, at a cost in speed.",
+    "OMP_NUM_THREADS, NUMBA_NUM_THREADS": "Upper bounds on the default of --threads, as is what a scheduler allots.",
     "TMPDIR": "Where scratch files go without --tmp-dir.",
 }
 
 
 def pages() -> dict[str, str]:
-    group: Any = typer.main.get_command(build_app())
-    summaries = {name: _paragraphs(command)[0] for name, command in group.commands.items()}
-    examples = "\n\n".join(command.epilog.split("\n\n")[0] for command in group.commands.values())
-    overview = _page("umapcli", group, ".I COMMAND", examples, [f"umapcli-{name}" for name in sorted(summaries)])
-    overview[overview.index(".SH OPTIONS") : overview.index(".SH OPTIONS")] = [".SH COMMANDS", *_tagged(summaries)]
-    overview[overview.index('.SH "EXIT STATUS"') : overview.index('.SH "EXIT STATUS"')] = [
+    """The text of each page, by its file name."""
+    lines_of = {"umapcli": _overview()} | {f"umapcli-{name}": _command_page(name) for name in COMMANDS}
+    return {f"{name}.1": "\n".join(lines) + "\n" for name, lines in lines_of.items()}
+
+
+def _overview() -> list[str]:
+    summaries = {name: _paragraphs(command.function)[0] for name, command in COMMANDS.items()}
+    return [
+        *_opening("umapcli", umapcli, ["COMMAND"]),
+        ".SH COMMANDS",
+        *_tagged(summaries),
+        ".SH OPTIONS",
+        *_tagged(MAIN_OPTIONS),
         ".SH ENVIRONMENT",
         *_tagged(ENVIRONMENT),
+        *_closing(
+            examples=[command.examples[0] for command in COMMANDS.values()],
+            related=[f"umapcli-{name}" for name in sorted(COMMANDS)],
+        ),
     ]
-    written = {"umapcli.1": overview}
-    for name, command in group.commands.items():
-        arguments = " ".join(
-            parameter.metavar for parameter in command.params if parameter.param_type_name == "argument"
-        )
-        written[f"umapcli-{name}.1"] = _page(
-            f"umapcli {name}", command, f".I {arguments}" if arguments else "", command.epilog, ["umapcli"]
-        )
-    return {name: "\n".join(filter(None, lines)) + "\n" for name, lines in written.items()}
 
 
-def _page(usage: str, command: Any, arguments: str, examples: str, related: list[str]) -> list[str]:
-    name, paragraphs = usage.replace(" ", "-"), _paragraphs(command)
-    lines = [f'.TH {name.upper()} 1 {RELEASE_DATE} "umapcli {__version__}" "User Commands"', ".SH NAME"]
-    lines += [
-        *_text(f"{name} - {paragraphs[0][0].lower()}{paragraphs[0][1:].rstrip('.')}"),
-        ".SH SYNOPSIS",
-        f".B {usage}",
-        arguments,
-        ".RI [ OPTIONS ]",
-    ]
-    lines += [".SH DESCRIPTION", *[line for paragraph in paragraphs for line in (".PP", *_text(paragraph))][1:]]
-    lines += _tagged(
-        {parameter.metavar: parameter.help for parameter in command.params if parameter.param_type_name == "argument"}
-    )
-    lines.append(".SH OPTIONS")
-    panels: dict[str | None, dict[str, str]] = {}
-    for option in (parameter for parameter in command.params if parameter.param_type_name == "option"):
-        value = "" if option.is_flag else f" {option.metavar}"
-        default = "" if option.is_flag or option.default is None else f" Default: {option.default}"
-        panels.setdefault(option.rich_help_panel, {})[", ".join(option.opts + option.secondary_opts) + value] = (
-            option.help + default
-        )
+def _command_page(name: str) -> list[str]:
+    command = COMMANDS[name]
+    arguments = _arguments(command)
+    panels: dict[str, dict[str, str]] = {}
+    for declaration in declared_options(COMMAND_OPTIONS[name]):
+        panels.setdefault(declaration.option.panel, {})[_usage(declaration)] = _explanation(declaration)
+    lines = [*_opening(f"umapcli {name}", command.function, list(arguments)), *_tagged(arguments), ".SH OPTIONS"]
     for panel, options in panels.items():
-        lines += [f".SS {panel}" if panel else "", *_tagged(options)]
-    lines += [
-        '.SH "EXIT STATUS"',
-        *_tagged(EXIT_CODES),
-        ".SH EXAMPLES",
-        ".nf",
-        *map(_escaped, examples.split("\n\n")),
-        ".fi",
-    ]
-    return [
-        *lines,
-        '.SH "SEE ALSO"',
-        *(f".BR {_escaped(other)} (1){',' * (other != related[-1])}" for other in related),
-    ]
+        lines += [f".SS {panel}", *_tagged(options)]
+    return lines + _closing(list(command.examples), related=["umapcli"])
 
 
-def _paragraphs(command: Any) -> list[str]:
-    return [" ".join(paragraph.split()) for paragraph in inspect.cleandoc(command.help).split("\n\n")]
+def _opening(usage: str, function: Callable[..., object], arguments: list[str]) -> list[str]:
+    name = usage.replace(" ", "-")
+    summary, *details = _paragraphs(function)
+    lines = [f'.TH {name.upper()} 1 {RELEASE_DATE} "umapcli {__version__}" "User Commands"']
+    lines += [".SH NAME", *_text(f"{name} - {summary[0].lower()}{summary[1:].rstrip('.')}")]
+    lines += [".SH SYNOPSIS", f".B {usage}", *(f".I {argument}" for argument in arguments), ".RI [ OPTIONS ]"]
+    lines += [".SH DESCRIPTION", *_text(summary)]
+    for paragraph in details:
+        lines += [".PP", *_text(paragraph)]
+    return lines
+
+
+def _closing(examples: list[str], related: list[str]) -> list[str]:
+    references = [f".BR {_escaped(page)} (1)," for page in related]
+    references[-1] = references[-1].rstrip(",")
+    lines = ['.SH "EXIT STATUS"', *_tagged(EXIT_CODES)]
+    lines += [".SH EXAMPLES", ".nf", *(_escaped(f"$ umapcli {example}") for example in examples), ".fi"]
+    return [*lines, '.SH "SEE ALSO"', *references]
+
+
+def _arguments(command: Command) -> dict[str, str]:
+    shown = [parameter.annotation.__metadata__[0] for parameter in command.arguments]
+    return {argument.metavar: argument.help for argument in shown}
+
+
+def _usage(declaration: Declaration) -> str:
+    flags = ", ".join(declaration.option.flags or [flag_of(declaration.name)]).replace("/", ", ")
+    return f"{flags} {declaration.option.metavar}".rstrip()
+
+
+def _explanation(declaration: Declaration) -> str:
+    has_default = declaration.option.metavar and declaration.default is not None
+    return declaration.option.help + (f" Default: {declaration.default}" if has_default else "")
+
+
+def _paragraphs(function: Callable[..., object]) -> list[str]:
+    return [" ".join(paragraph.split()) for paragraph in inspect.cleandoc(function.__doc__ or "").split("\n\n")]
 
 
 def _tagged(entries: dict[str, str]) -> list[str]:
@@ -95,8 +114,8 @@ def _tagged(entries: dict[str, str]) -> list[str]:
 
 
 def _text(text: str) -> list[str]:
-    lines = textwrap.wrap(_escaped(text.replace("`", "")), 76, break_on_hyphens=False, break_long_words=False)
-    return [rf"\&{line}" if line[0] in ".'" else line for line in lines]
+    lines = textwrap.wrap(_escaped(text.replace("`", "")), LINE_WIDTH, break_on_hyphens=False, break_long_words=False)
+    return [rf"\&{line}" if line[0] in ".'" else line for line in lines]  # roff would take those for requests
 
 
 def _escaped(text: str) -> str:

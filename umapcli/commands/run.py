@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from umapcli import plotting
+from umapcli.artifacts import Graph
 from umapcli.commands.support import dataset, metric, pictures
 from umapcli.commands.support.destination import Destination, check_output, is_h5ad
 from umapcli.commands.support.job import Job, default_path
@@ -24,7 +25,7 @@ from umapcli.options.groups import STDOUT
 from umapcli.pipeline import Embedding, Keepable, Pipeline, Start
 from umapcli.report import Display
 from umapcli.stages.metrics.fitted import MetricSpec
-from umapcli.types import JsonDict
+from umapcli.types import Column, JsonDict
 
 
 class Inputs(NamedTuple):
@@ -33,7 +34,9 @@ class Inputs(NamedTuple):
     data: Path | Source
     metric: MetricSpec
     start: NDArray[np.float32] | None = None
-    returns_results: bool = False  # whether the caller wants them whole, and not only the files
+    target: Column | None = None
+    is_annotated: bool = False  # whether the data is an AnnData that gets the results
+    may_reuse_graph: bool = True
 
 
 class Outcome(NamedTuple):
@@ -50,14 +53,14 @@ def run(source: Path, options: RunOptions, display: Display, default_output: Pat
 def run_on(inputs: Inputs, options: RunOptions, display: Display, default_output: Path | None) -> Outcome:
     """Without a `default_output`, only the files that the options name are written."""
     shaping = options.embedding
-    check_output(options.common.output, shaping.data.select.takes_subset, shaping.key, inputs.returns_results)
+    check_output(options.common.output, shaping.data.select.takes_subset, shaping.key, inputs.is_annotated)
     source = inputs.data if isinstance(inputs.data, Path) else None
     files_read = [source, shaping.init.file, *dataset.side_files(shaping.data)]
     with Job("run", options, options.common, files_read, display) as job:
         output = _claim_outputs(job, options, default_output)
-        found = dataset.read(job, inputs.data, shaping.data, inputs.metric, shaping.init.n_dimensions)
+        found = dataset.read(job, inputs.data, shaping.data, inputs.metric, shaping.init.n_dimensions, inputs.target)
         features = found.dataset.features
-        pipeline = Pipeline(found.dataset, job.report, _to_keep(options, output, inputs.returns_results))
+        pipeline = Pipeline(found.dataset, job.report, _to_keep(options, output, inputs.is_annotated))
         if options.model or shaping.init.init == "pca":
             pipeline.require_rows("--model" if options.model else "--init pca")
         destination = Destination(job, output, features.rows, found.source) if output else None
@@ -65,7 +68,7 @@ def run_on(inputs: Inputs, options: RunOptions, display: Display, default_output
         if options.plot:
             colouring = pictures.colouring_of_input(options.color, features.rows, found.source, job.report)
 
-        _build_or_reuse_graph(job, pipeline, options, output)
+        _build_or_reuse_graph(job, pipeline, options, output, inputs.may_reuse_graph)
         embedding = pipeline.embed(shaping.init, shaping.layout, _given_start(job, pipeline, inputs, options))
 
         data = features if found.source else None
@@ -98,30 +101,38 @@ def _claim_outputs(job: Job, options: RunOptions, default_output: Path | None) -
     return output
 
 
-def _to_keep(options: RunOptions, output: Path | None, returns_results: bool) -> set[Keepable]:
+def _to_keep(options: RunOptions, output: Path | None, is_annotated: bool) -> set[Keepable]:
     keep: set[Keepable] = {"index", "neighbors"} if options.model else set()
-    if returns_results or (output and is_h5ad(output)):
+    if is_annotated or (output and is_h5ad(output)):
         keep.add("neighbors")
     if options.embedding.init.init == "pca":
         keep.add("prepared")
     return keep
 
 
-def _build_or_reuse_graph(job: Job, pipeline: Pipeline, options: RunOptions, output: Path | None) -> None:
+def _build_or_reuse_graph(
+    job: Job, pipeline: Pipeline, options: RunOptions, output: Path | None, may_reuse: bool
+) -> None:
     path = options.graph or _companion_graph(job, options, output)
-    job.report.diagnostics["graph_reused"] = False
-    if path is None:
-        return
-    with suppress(InputError), job.report.stage("read"):  # a damaged graph is built again
-        if archive.kind_of(path) == "Graph" and archive.read(path, "lineage").digest == pipeline.lineage.digest:
-            pipeline.reuse(stored.read_graph(path))
-            job.report.note(f"Reusing the graph in {path}: its data, options and seed are the same.")
-            job.report.diagnostics["graph_reused"] = True
-            job.add_output(path, "graph", path)
-            return
-    if not options.graph:
-        job.claim(path, "--graph", is_named=False)
-    job.write_meanwhile(path, "graph", partial(stored.write_graph, graph=pipeline.graph))
+    with job.report.stage("read"):
+        earlier = _stored_graph(path, pipeline.lineage.digest) if path and may_reuse else None
+    job.report.diagnostics["graph_reused"] = earlier is not None
+    if path and earlier:
+        job.report.note(f"Reusing the graph in {path}: its data, options and seed are the same.")
+        pipeline.reuse(earlier)
+        job.add_output(path, "graph", path)
+    elif path:
+        if not options.graph:
+            job.claim(path, "--graph", is_named=False)
+        job.write_meanwhile(path, "graph", partial(stored.write_graph, graph=pipeline.graph))
+
+
+def _stored_graph(path: Path, digest: str) -> Graph | None:
+    """None unless the file holds, whole, the graph with that digest."""
+    with suppress(InputError):
+        if archive.kind_of(path) == "Graph" and archive.read(path, "lineage").digest == digest:
+            return stored.read_graph(path)
+    return None
 
 
 def _companion_graph(job: Job, options: RunOptions, output: Path | None) -> Path | None:

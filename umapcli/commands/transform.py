@@ -21,6 +21,7 @@ from umapcli.options.reading import SelectOptions
 from umapcli.options.values import inherit
 from umapcli.report import Display
 from umapcli.stages.metrics.fitted import MetricSpec
+from umapcli.stages.metrics.resolve import Arguments
 from umapcli.stages.transform import place
 from umapcli.stages.transform.model import Model
 from umapcli.types import JsonDict
@@ -88,22 +89,14 @@ def _metric_of(model: Model, options: TransformOptions) -> MetricSpec:
         return MetricSpec(name, {})
     if not (options.metric and is_custom_metric(options.metric)):
         raise UnnamedCodeError(options.model, name)
-    spec = metric.load_custom(options.metric, metric_arguments_of(model))
-    if not is_fitted_with(model, spec):
+    spec = metric.load_custom(options.metric, _metric_arguments(model))
+    if not metric.is_the_one_in(model.lineage, spec):
         raise InputError(
             f"{options.model}: was fitted with other code than {options.metric}. Restore that file, or fit again."
         )
     return spec
 
 
-def metric_arguments_of(model: Model) -> JsonDict:
-    return {
-        name: np.array(value) if isinstance(value, list) else value for name, value in model.metric_arguments.items()
-    }
-
-
-def is_fitted_with(model: Model, custom: MetricSpec) -> bool:
-    """The same function of the same source, wherever its file now is."""
-    parameters = model.lineage.parameters
-    is_same_function = custom.name.rpartition(":")[2] == parameters["metric"].rpartition(":")[2]
-    return is_same_function and custom.source_sha256 == parameters["metric_source_sha256"]
+def _metric_arguments(model: Model) -> Arguments:
+    stored_values = model.metric_arguments.items()
+    return {name: np.array(value) if isinstance(value, list) else value for name, value in stored_values}

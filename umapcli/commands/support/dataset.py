@@ -1,5 +1,6 @@
 """Reading a command's data, and everything else that shapes its graph."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -8,6 +9,7 @@ from umapcli.artifacts import Features
 from umapcli.commands.support import metric as metric_files
 from umapcli.commands.support.job import Job
 from umapcli.dataset import Dataset
+from umapcli.errors import UsageError
 from umapcli.io import reading, stored
 from umapcli.io.source import MatrixChoice, MatrixRequest, Source
 from umapcli.io.stored import archive
@@ -15,12 +17,13 @@ from umapcli.options.commands import DataOptions
 from umapcli.options.declaring import split_names
 from umapcli.options.groups import DEFAULT_DIMENSIONS
 from umapcli.options.values import flatten
-from umapcli.report import Report
+from umapcli.report import Report, counted
 from umapcli.stages import budget
 from umapcli.stages.metrics.fitted import MetricSpec
 from umapcli.stages.metrics.table import PRECOMPUTED
 from umapcli.stages.prepare import DEFAULT_COMPONENTS, PCA_METRICS
 from umapcli.stages.validate import Intent
+from umapcli.types import Column
 
 # What the record calls data that was never in a file.
 IN_MEMORY = Path("(in memory)")
@@ -55,22 +58,45 @@ def request_for(metric: str, target: str | None) -> MatrixRequest:
 
 
 def read(
-    job: Job, data: Path | Source, options: DataOptions, metric: MetricSpec, n_dimensions: int = DEFAULT_DIMENSIONS
+    job: Job,
+    data: Path | Source,
+    options: DataOptions,
+    metric: MetricSpec,
+    n_dimensions: int = DEFAULT_DIMENSIONS,
+    target: Column | None = None,
 ) -> Input:
     """The job's main input: data, or one of our graphs, whose neighbours then stand in for a search."""
     with job.report.stage("read"):
         if isinstance(data, Path) and archive.kind_of(data):
+            if target is not None:
+                raise UsageError("With a graph, --target must name one of its kept columns.")
             found = Input(_read_graph(job, data, options, metric), source=None)
         else:
             source = reading.open_source(data, options.select) if isinstance(data, Path) else data
             job.staging.watch(source.files())
-            plan = survey(source, options, metric.name, n_dimensions, job.report)
-            features = reading.read_features(source, plan.choice, plan.request, job.report, plan.intent)
-            add_to_record(job, "input", features, source, plan.request)
+            features, request = read_data(source, options, metric.name, n_dimensions, job.report, target)
+            add_to_record(job, "input", features, source, request)
             found = Input(Dataset(features, options, metric, job.common.seed_or()), source)
     for path, option in side_files(options).items():
         job.add_file(path, option)
     return found
+
+
+def read_data(
+    source: Source, options: DataOptions, metric: str, n_dimensions: int, report: Report, target: Column | None = None
+) -> tuple[Features, MatrixRequest]:
+    """`target` has a value for each row of the source, and stands in for the column that the options name."""
+    if target is not None:
+        options = replace(options, graph=replace(options.graph, target=None))
+    found = survey(source, options, metric, n_dimensions, report)
+    n_rows = found.choice.candidate.shape[0]
+    if target is not None and len(target) != n_rows:
+        raise source.error(f"has {counted(n_rows, 'row')}, but --target has {counted(len(target), 'value')}.")
+    features = reading.read_features(source, found.choice, found.request, report, found.intent)
+    if target is not None:
+        numbers = features.rows.numbers
+        features = replace(features, target=target if numbers is None else target.take(numbers))
+    return features, found.request
 
 
 def survey(source: Source, options: DataOptions, metric: str, n_dimensions: int, report: Report) -> Survey:

@@ -60,6 +60,8 @@ class Destination:
                 sys.stdout.flush()
                 shutil.copyfileobj(scratch, sys.stdout.buffer)
                 sys.stdout.buffer.flush()
+            except BrokenPipeError:
+                raise
             except OSError as error:
                 raise OutputError(f"stdout: cannot be written ({error.strerror}). Pass -o with a file.") from error
 
@@ -74,6 +76,8 @@ def check_output(path: Path | None, takes_subset: bool, key: str | None, is_anno
         raise UsageError("--key takes a name without slashes.")
     if key and not is_annotated and not (path and is_h5ad(path)):
         raise UsageError("--key needs -o with .h5ad.")
+    if path == STDOUT and sys.stdout is None:
+        raise OutputError("stdout: is closed. Pass -o with a file.")
     if path and path != STDOUT:
         coordinates.check_suffix(path)
         coordinates.check_names_rows(path, takes_subset)

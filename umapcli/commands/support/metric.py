@@ -10,6 +10,7 @@ from types import ModuleType
 import numpy as np
 from numpy.typing import NDArray
 
+from umapcli.artifacts import Lineage
 from umapcli.errors import InputError, UsageError
 from umapcli.io.arrays import npy
 from umapcli.io.formats import translating
@@ -19,8 +20,12 @@ from umapcli.stages.metrics.resolve import Arguments, built_in, custom
 
 
 def resolve(name: str, items: list[str] | None) -> MetricSpec:
-    arguments = {key: _read_argument(key, text) for key, text in split_pairs("--metric-arg", items).items()}
+    arguments = read_arguments(items)
     return load_custom(name, arguments) if is_custom_metric(name) else built_in(name, arguments)
+
+
+def read_arguments(items: list[str] | None) -> Arguments:
+    return {name: _read_argument(name, text) for name, text in split_pairs("--metric-arg", items).items()}
 
 
 def files_of(name: str, items: list[str] | None) -> dict[Path, str]:
@@ -40,6 +45,12 @@ def load_custom(name: str, arguments: Arguments) -> MetricSpec:
     source = Path(file).read_bytes() if file else name.encode()
     label = f"{Path(module_name).name}:{function_name}"
     return custom(label, function, arguments, hashlib.sha256(source).hexdigest())
+
+
+def is_the_one_in(lineage: Lineage, custom_metric: MetricSpec) -> bool:
+    """Whether an artifact was made with the same function of the same source, wherever its file now is."""
+    is_same_function = custom_metric.name.rpartition(":")[2] == lineage.parameters["metric"].rpartition(":")[2]
+    return is_same_function and custom_metric.source_sha256 == lineage.parameters["metric_source_sha256"]
 
 
 def _import(name: str) -> ModuleType:

@@ -1,0 +1,146 @@
+"""`umapcli.UMAP` as scikit-learn and BERTopic use it."""
+
+import copy
+import inspect
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse
+from helpers import axes_of, blobs, label_agreement, normal
+from scipy.spatial.distance import cdist
+from sklearn.base import clone
+from sklearn.exceptions import NotFittedError
+from sklearn.model_selection import cross_val_score
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+from umapcli import UMAP
+from umapcli.api.parameters import SHARED_NAMES
+from umapcli.options.commands import RunOptions
+from umapcli.options.values import declared_options
+
+EPOCHS = 20
+QUICK = ("--n-epochs", EPOCHS)
+
+
+def chebyshev(x, y):
+    return np.abs(x - y).max()
+
+
+@pytest.mark.filterwarnings("ignore::umapcli.errors.UmapcliWarning")
+@parametrize_with_checks([UMAP(n_epochs=10)])
+def test_scikit_learns_checks(estimator, check):
+    check(estimator)
+
+
+def test_defaults_are_the_command_lines():
+    defaults = {declaration.name: declaration.default for declaration in declared_options(RunOptions)}
+    parameters = inspect.signature(UMAP).parameters
+    differing = [name for name in (*SHARED_NAMES, "metric", "init") if parameters[name].default != defaults[name]]
+    assert differing == ["n_components"]  # which the command line leaves open, for a start to settle
+
+
+def test_the_graph_and_the_model_file_are_those_of_run(cli):
+    data = blobs(400)[0]
+    fitted = UMAP(metric="cosine", random_state=3, n_epochs=EPOCHS).fit(data[:300])
+    cli.embed(data[:300], "--metric", "cosine", "--seed", 3, "--model", "run.npz", *QUICK)
+    assert (fitted.graph_ != scipy.sparse.load_npz("embedded.graph.npz")).nnz == 0
+    fitted.save("saved.npz")
+    assert (cli.folder / "saved.npz").read_bytes() == (cli.folder / "run.npz").read_bytes()
+
+    expected = axes_of(cli("transform", cli.save(data[300:], "new.npy"), "--model", "saved.npz", out="new.parquet"))
+    loaded = UMAP.load("run.npz")
+    assert np.array_equal(fitted.transform(data[300:]), expected)
+    assert np.array_equal(loaded.transform(data[300:]), expected)
+    assert np.array_equal(clone(loaded).fit_transform(data[:300]), loaded.embedding_)
+
+
+def test_a_model_of_a_table_checks_the_columns(cli):
+    frame = pd.DataFrame(normal(100, 3) * [1, 1, 500], columns=["a", "b", "c"])
+    frame.to_parquet("t.parquet")
+    expected = cli.embed("t.parquet", "--model", "m.npz", *QUICK)
+    loaded = UMAP.load("m.npz")
+    assert np.array_equal(loaded.transform(frame), expected)
+    with pytest.raises(ValueError, match="same order"):
+        loaded.transform(frame[["c", "b", "a"]])
+
+
+@pytest.mark.parametrize("target_metric, flag", [("auto", "auto"), ("l2", "continuous")])
+def test_y_supervises(cli, target_metric, flag):
+    data, labels = blobs(300, apart=1)
+    expected = cli.embed(data, "--target", cli.save(labels, "y.npy"), "--target-type", flag, *QUICK)
+    for y in (labels, labels.tolist(), labels[:, None], pd.Series(labels)):
+        assert np.array_equal(UMAP(target_metric=target_metric, n_epochs=EPOCHS).fit_transform(data, y), expected)
+
+
+def test_missing_labels_are_unlabelled():
+    data, labels = blobs(300, apart=1)
+    is_known = np.arange(300) % 3 > 0
+    expected = UMAP(n_epochs=EPOCHS).fit_transform(data, np.where(is_known, labels, -1))
+    for y in (np.where(is_known, labels, np.nan), np.where(is_known, labels.astype(str).astype(object), None)):
+        assert np.array_equal(UMAP(n_epochs=EPOCHS).fit_transform(data, y), expected)
+
+
+def test_a_fit_does_not_depend_on_the_callers_arrays_afterwards():
+    data = normal(200, 5)
+    original = data.copy()
+    fitted = UMAP(n_epochs=EPOCHS).fit(data)
+    expected = fitted.embedding_.copy()
+    data[:] = 0
+    fitted.embedding_[:] = 0
+    assert np.array_equal(fitted.transform(original), expected)
+
+
+def test_a_custom_metric_survives_pickling_and_is_never_loaded_from_a_file(cli):
+    data = normal(120, 4)
+    fitted = UMAP(metric=chebyshev, n_epochs=EPOCHS).fit(data[:100])
+    expected = fitted.transform(data[100:])
+    assert np.array_equal(pickle.loads(pickle.dumps(fitted)).transform(data[100:]), expected)
+    fitted.save("m.npz")
+    with pytest.raises(ValueError, match="Pass that function as metric"):
+        UMAP.load("m.npz")
+    assert np.array_equal(UMAP.load("m.npz", metric=chebyshev).transform(data[100:]), expected)
+
+
+def test_distances_are_fitted_but_place_no_new_rows():
+    data, labels = blobs(200)
+    distances = cdist(data, data)
+    fitted = UMAP(metric="precomputed").fit(distances)
+    assert label_agreement(fitted.embedding_, labels) > 0.99
+    with pytest.raises(ValueError, match="needs the rows themselves"):
+        fitted.transform(distances)
+
+
+def test_an_unfitted_estimator_says_so(tmp_path):
+    with pytest.raises(NotFittedError):
+        UMAP().save(tmp_path / "m.npz")
+
+
+def test_a_generator_serves_as_the_random_state():
+    data = normal(60, 3)
+    for make in (np.random.RandomState, np.random.default_rng):
+        layouts = [UMAP(random_state=make(seed), n_epochs=EPOCHS).fit_transform(data).tobytes() for seed in (1, 1, 2)]
+        assert layouts[0] == layouts[1] != layouts[2]
+
+
+def test_it_serves_in_a_pipeline(digits):
+    data, labels = digits
+    steps = make_pipeline(UMAP(n_components=5, n_epochs=100), KNeighborsClassifier())
+    assert cross_val_score(steps, data[:900], labels[:900], cv=2).min() > 0.88
+    framed = UMAP(n_epochs=EPOCHS).set_output(transform="pandas").fit_transform(data[:50])
+    assert list(framed.columns) == ["umap0", "umap1"]
+
+
+def test_the_calls_that_bertopic_makes():
+    embeddings, topics = blobs(400, 64)
+    model = UMAP(n_neighbors=15, n_components=5, min_dist=0.0, metric="cosine", low_memory=False, random_state=42)
+    reduced = model.fit_transform(embeddings, y=None)
+    assert reduced.shape == (400, 5)
+    assert label_agreement(np.nan_to_num(reduced), topics) > 0.99
+    assert np.array_equal(model.fit(embeddings, y=None).transform(embeddings), reduced)
+    assert np.array_equal(copy.deepcopy(model).transform(embeddings[:1]), reduced[:1])
+    guided = model.fit_transform(embeddings, y=np.array([-1] * 300 + list(topics[300:])))
+    assert label_agreement(guided, topics) > 0.99

@@ -1,0 +1,1 @@
+"""The Python API: `embed`, and the scikit-learn estimator `UMAP`."""

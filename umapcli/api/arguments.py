@@ -1,0 +1,121 @@
+"""From what a Python caller passes to what the pipeline takes. Nothing that is passed is changed."""
+
+import hashlib
+import inspect
+import os
+import sys
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from umapcli.commands.support import metric as metric_files
+from umapcli.errors import InputError, UsageError
+from umapcli.io import reading
+from umapcli.io.arrays.memory import ArraySource
+from umapcli.io.source import Source
+from umapcli.options.declaring import is_custom_metric, refuse_url
+from umapcli.options.groups import MAX_COMPONENTS
+from umapcli.options.reading import SelectOptions
+from umapcli.stages.metrics import resolve
+from umapcli.stages.metrics.fitted import MetricSpec
+from umapcli.types import Column
+
+Distance = Callable[..., float]
+
+
+def is_instance(value: object, module: str, name: str) -> bool:
+    """Without importing the module: if it is not loaded, nothing is of its types."""
+    return module in sys.modules and isinstance(value, getattr(sys.modules[module], name))
+
+
+def open_data(data: Any, select: SelectOptions) -> Path | Source:
+    if isinstance(data, str | os.PathLike):
+        refuse_url(data)
+        return Path(data)
+    if is_instance(data, "anndata", "AnnData"):
+        from umapcli.io import single_cell
+
+        return reading.adapt(single_cell.open_in_memory(data, select))
+    if is_instance(data, "pandas", "DataFrame") or hasattr(data, "__arrow_c_stream__"):
+        return reading.adapt(_open_table(data, select))
+    is_sparse = hasattr(data, "tocsr")
+    return reading.adapt(ArraySource(data if is_sparse else _as_numbers(data, "data"), select))
+
+
+def metric_of(metric: str | Distance, arguments: Mapping[str, ArrayLike] | None) -> MetricSpec:
+    values: resolve.Arguments = {name: _as_argument(name, value) for name, value in (arguments or {}).items()}
+    if callable(metric):
+        function = getattr(metric, "py_func", metric)
+        if not inspect.isfunction(function):
+            raise UsageError(f"--metric takes a name or a plain function of two rows, not {metric!r}.")
+        return resolve.custom(f"{function.__module__}:{function.__name__}", function, values, _source_digest(function))
+    if is_custom_metric(str(metric)):
+        return metric_files.load_custom(metric, values)
+    return resolve.built_in(str(metric), values)
+
+
+def as_column(values: Any, name: str) -> Column:
+    """None and NaN are missing values."""
+    import pyarrow as pa
+
+    if not (isinstance(values, pa.Array | pa.ChunkedArray) or is_instance(values, "pandas", "Series")):
+        values = np.asarray(values)
+        if values.ndim == 0 or values.size != len(values):
+            raise InputError(f"{name} must hold one value for each row, but has the shape {values.shape}.")
+        values = values.reshape(-1)
+    try:
+        column = values if isinstance(values, pa.ChunkedArray) else pa.array(values, from_pandas=True)
+    except pa.ArrowException as error:
+        raise InputError(f"{name} must hold values of one type ({error}). Convert them.") from error
+    return column if isinstance(column, pa.ChunkedArray) else pa.chunked_array([column])
+
+
+def as_start(values: ArrayLike) -> NDArray[np.float32]:
+    start = np.array(_as_numbers(values, "init"), np.float32, order="C")
+    if start.ndim != 2 or not 1 <= start.shape[1] <= MAX_COMPONENTS or not np.isfinite(start).all():
+        raise InputError(f"init must be finite, with 1 to {MAX_COMPONENTS} coordinates for each row.")
+    return start
+
+
+def _open_table(data: Any, select: SelectOptions) -> Source:
+    import pyarrow as pa
+
+    from umapcli.io import tables
+
+    try:
+        table = pa.Table.from_pandas(data) if is_instance(data, "pandas", "DataFrame") else pa.table(data)
+    except (pa.ArrowException, TypeError, ValueError) as error:
+        raise InputError(f"data: not a table that Arrow can hold ({error}). Convert or drop that column.") from error
+    return tables.open_in_memory(table, select)
+
+
+def _as_numbers(values: Any, name: str) -> NDArray:
+    if isinstance(values, np.ma.MaskedArray):
+        values = values.astype(np.float64).filled(np.nan)
+    with suppress(TypeError, ValueError):
+        array = np.asarray(values)
+        if array.ndim and array.dtype.kind in "biuf":
+            return array
+    raise InputError(f"{name} must be a rectangular array of real numbers, and this {type(values).__name__} is not.")
+
+
+def _as_argument(name: str, value: ArrayLike) -> float | NDArray[np.float64]:
+    numbers = _as_numbers([value], f"--metric-arg {name}")[0]
+    if numbers.ndim == 0 and not np.isnan(numbers):
+        return numbers.item()
+    if not np.isfinite(numbers).all():
+        raise UsageError(f"--metric-arg {name} must be finite.")
+    return numbers.astype(np.float64)
+
+
+def _source_digest(function: Distance) -> str:
+    """Of its file, as the command line takes it, so that a saved model serves there too."""
+    try:
+        source = Path(function.__code__.co_filename).read_bytes()
+    except OSError:  # defined in a notebook or at a prompt
+        source = function.__code__.co_code
+    return hashlib.sha256(source).hexdigest()
