@@ -97,10 +97,10 @@ def test_a_url_is_refused(cli, data, option):
     assert "URLs are not supported" in cli.fails("run", *arguments, code=2)
 
 
-@pytest.mark.parametrize("command", COMMAND_OPTIONS)
+@pytest.mark.parametrize("command", ["", *COMMAND_OPTIONS])
 def test_help_shows_no_python_types(cli, command):
-    cli(command, "--help")
-    assert "--verbose" in cli.last.out
+    cli(*command.split(), "--help")
+    assert "--help" in cli.last.out
     assert "<bool>" not in cli.last.out
 
 

@@ -95,7 +95,7 @@ def _open_table(data: Any, select: SelectOptions) -> Source:
 
 def _as_numbers(values: Any, name: str) -> NDArray:
     if isinstance(values, np.ma.MaskedArray):
-        values = values.astype(np.float64).filled(np.nan)
+        values = np.ma.filled(values.astype(np.float64), np.nan)
     with suppress(TypeError, ValueError):
         array = np.asarray(values)
         if array.ndim and array.dtype.kind in "biuf":

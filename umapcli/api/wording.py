@@ -15,7 +15,7 @@ from umapcli.stages.metrics.table import METRICS, PRECOMPUTED
 # A flag and the word after it, which may or may not be its value.
 FLAG = re.compile(
     r"(?<![\w'-])(?P<flag>--[a-z][a-z-]*|-[ko]\b)"
-    r"(?P<next> (?:'(?P<quoted>[^']*)'|(?P<word>[^\s(-]\S*?)(?=[.,;:)]?(?: |$))))?"
+    r"(?P<next> (?:'(?P<quoted>[^']*)'|(?P<word>[^\s(-]\S*?)(?=[.,;:)]*(?: |$))))?"
 )
 DECLARATIONS = {
     flag: declaration

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from umapcli import __version__
-from umapcli.cli.declare import COMMANDS, Printout, command
+from umapcli.cli.declare import COMMANDS, PlainGroup, Printout, command
 from umapcli.options import commands as takes
 from umapcli.options.groups import CommonOptions, MachineOptions
 from umapcli.report import Display, listed
@@ -219,7 +219,7 @@ def sweep(source: Input, options: takes.SweepOptions, display: Display) -> None:
 def build_app(only: str | None = None) -> typer.Typer:
     """typer takes a while over each command's options, so a call that names a command gets only that one."""
     help_flags = {"help_option_names": ["-h", "--help"]}
-    app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, context_settings=help_flags)
+    app = typer.Typer(cls=PlainGroup, no_args_is_help=True, pretty_exceptions_enable=False, context_settings=help_flags)
     app.callback()(umapcli)
     for name, declared in COMMANDS.items():
         if only == name or only not in COMMANDS:

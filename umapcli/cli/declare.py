@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Annotated, Any, NamedTuple, Optional
 
 import typer
+from typer.core import TyperCommand, TyperGroup
 
 from umapcli import runtime
 from umapcli.cli.display import display_for
@@ -25,6 +26,25 @@ class Printout(NamedTuple):
     result: JsonDict
     print_tables: Callable[[JsonDict], None]
     failure: str | None = None
+
+
+class PlainFlags:
+    """typer shows `<bool>` after the flags that it adds itself, such as --help."""
+
+    def get_params(self, context: typer.Context) -> list[Any]:
+        parameters = super().get_params(context)  # type: ignore[misc]
+        for parameter in parameters:
+            if getattr(parameter, "is_flag", False):
+                parameter.metavar = ""
+        return parameters
+
+
+class PlainCommand(PlainFlags, TyperCommand):  # type: ignore[misc]
+    pass
+
+
+class PlainGroup(PlainFlags, TyperGroup):  # type: ignore[misc]
+    pass
 
 
 CommandFunction = Callable[..., Printout | None]
@@ -53,7 +73,9 @@ class Command(NamedTuple):
         invoke.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
         invoke.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
         epilog = "\n\n".join(f"$ umapcli {example}" for example in self.examples)
-        app.command(name, help=self.function.__doc__, epilog=epilog, rich_help_panel=self.panel)(invoke)
+        app.command(name, cls=PlainCommand, help=self.function.__doc__, epilog=epilog, rich_help_panel=self.panel)(
+            invoke
+        )
 
 
 COMMANDS: dict[str, Command] = {}
