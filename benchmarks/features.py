@@ -7,7 +7,8 @@ from measure import HERE, RESULTS, UMAPCLI, coordinates_of, header, ours, peer, 
 from scipy.spatial import cKDTree
 from scipy.spatial.distance import cdist
 
-OWN, THEIRS = RESULTS / "feature.parquet", RESULTS / "feature.npy"
+OWN = RESULTS / "feature.parquet"
+THEIRS = RESULTS / "feature.npy"
 SHAPES = {"10 dimensions": ("--n-components", 10), "k=50": ("-k", 50), "densmap": ("--densmap",)}
 PARAMETERS = {"10 dimensions": {"n_components": 10}, "k=50": {"n_neighbors": 50}, "densmap": {"densmap": True}}
 METRICS = ["manhattan", "chebyshev", "minkowski", "canberra", "braycurtis", "hamming", "custom"]
@@ -64,10 +65,12 @@ def quality(name, source, layout):
 
 def transform(source, n_new):
     """Fitting and transforming: two processes for us, one for the peer."""
-    old, new = derived(source, "old", lambda x: x[:-n_new]), derived(source, "new", lambda x: x[-n_new:])
+    old = derived(source, "old", lambda x: x[:-n_new])
+    new = derived(source, "new", lambda x: x[-n_new:])
     fit = ours(old, OWN, "--model", RESULTS / "model.npz")
     placing = timed(UMAPCLI, "transform", new, "--model", RESULTS / "model.npz", "-o", RESULTS / "new.npy")
-    theirs, labels = peer("fast", old, THEIRS, new=new, random_state=42), np.load(source.labels)
+    theirs = peer("fast", old, THEIRS, new=new, random_state=42)
+    labels = np.load(source.labels)
 
     def accuracy(layout):
         votes = labels[cKDTree(layout[:-n_new]).query(layout[-n_new:], 15)[1]]
@@ -114,7 +117,8 @@ def run(options):
                     force_approximation_algorithm=name != "precomputed",
                     **parameters,
                 )
-            own, theirs = ours(path, OWN, *own_options), peer("fast", path, THEIRS, random_state=42, **parameters)
+            own = ours(path, OWN, *own_options)
+            theirs = peer("fast", path, THEIRS, random_state=42, **parameters)
             scores = [quality(name, source, coordinates_of(output)) for output in (OWN, THEIRS)]
             recall = record_of(OWN)["diagnostics"]["knn_recall"] or ""
             row(

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import scipy.sparse
 
-HERE = Path(__file__).parent
+HERE = Path(__file__).resolve().parent
 DATA = HERE / "data"
 REAL = HERE.parents[1] / "shared" / "data"  # real files that are not ours to ship; inputs from it are optional
 
@@ -113,7 +113,8 @@ def write_counts(path, n_cells=200_000, n_genes=20_000, n_types=20):
     """Raw counts with about 5% filled."""
     import anndata
 
-    rng, blocks = np.random.default_rng(0), []
+    rng = np.random.default_rng(0)
+    blocks = []
     rates = rng.lognormal(-3.8, 1.4, n_genes) * np.exp(
         rng.normal(size=(n_types, n_genes)) * (rng.random((n_types, n_genes)) < 0.1)
     )
@@ -127,7 +128,8 @@ def write_counts(path, n_cells=200_000, n_genes=20_000, n_types=20):
 
 def write_wide(path, folder, n_rows=2_000_000, n_columns=768, n_shards=40):
     """An atlas turned into 768 dimensions, as one NPY and as Parquet shards."""
-    rng, rows = np.random.default_rng(0), make_bench_data.atlas(n_rows, seed=1)[0]
+    rng = np.random.default_rng(0)
+    rows = make_bench_data.atlas(n_rows, seed=1)[0]
     mixing = rng.normal(size=(50, n_columns)).astype(np.float32)
     out = np.lib.format.open_memmap(path, "w+", np.float32, (n_rows, n_columns))
     folder.mkdir(exist_ok=True)

@@ -6,21 +6,12 @@ import sys
 import tempfile
 
 import numpy as np
-from inputs import DATA, Input, convert, write_counts, write_wide
+from inputs import DATA, Input, write_counts, write_wide
 from measure import HERE, RESULTS, UMAPCLI, header, median, ours, peer, record_of, row, speedup, timed
+from releases import READER_ROWS, reader_file
 
-OWN, THEIRS = RESULTS / "job.parquet", RESULTS / "job.npy"
-READ = (
-    "import sys, time; sys.path.insert(0, {here!r}); {setup}; t = time.perf_counter(); {read}; "
-    "open({out!r}, 'w').write(str(time.perf_counter() - t))"
-)
-IMPORTS = "import anndata, scipy.sparse, pyarrow.csv, pyarrow.feather, pyarrow.parquet, pyarrow.dataset"
-OUR_READ = "s = reading.open_source(Path(path), SelectOptions()); s.load(s.choose(Purpose()))"
-OUR_IMPORTS = (
-    "from pathlib import Path; "
-    "from umapcli.io import reading, single_cell, text; from umapcli.io.source import Purpose; "
-    "from umapcli.options.groups import SelectOptions"
-)
+OWN = RESULTS / "job.parquet"
+THEIRS = RESULTS / "job.npy"
 
 
 def versus(name, own, theirs):
@@ -58,7 +49,11 @@ def recall():
 
 def threads():
     source = Input("atlas1m").make().path
-    one, two = zip(*([ours(source, OWN, "--threads", count) for count in (1, 2)] for _ in range(2)), strict=True)
+    one = []
+    two = []
+    for _ in range(2):
+        one.append(ours(source, OWN, "--threads", 1))
+        two.append(ours(source, OWN, "--threads", 2))
     serial = 2 * median(two).seconds / median(one).seconds - 1
     row(
         f"atlas1m on two threads, beside one (serial share by Amdahl's law {serial:.0%})",
@@ -98,23 +93,35 @@ def counts():
 
 def readers():
     """From the file to a matrix in memory, imports aside."""
-    matrix = np.load(Input("atlas1m").make().matrix)
-    for suffix in ("parquet", "feather", "csv", "npz", "h5ad"):
-        if not (path := DATA / f"reader.{suffix}").exists():
-            convert(matrix[:300_000] if suffix in ("csv", "npz") else matrix, path)
-        seconds = []
-        for setup, read in ((OUR_IMPORTS, OUR_READ), ("import peer", "peer.load(path)")) * 3:
-            script = READ.format(
-                here=str(HERE), setup=f"{setup}; {IMPORTS}; path = {str(path)!r}", read=read, out=str(RESULTS / "read")
-            )
-            timed(sys.executable, "-c", script)
-            seconds.append(float((RESULTS / "read").read_text()))
-        own, theirs = np.median(np.reshape(seconds, (-1, 2)), axis=0)
+    for suffix in READER_ROWS:
+        path = reader_file(suffix)
+        seconds = {"umapcli": [], "library": []}
+        for _ in range(3):
+            for tool, found in seconds.items():
+                found.append(float(timed(sys.executable, HERE / "read_once.py", tool, path).printed))
+        own = np.median(seconds["umapcli"])
+        theirs = np.median(seconds["library"])
         row(f"reading {suffix}, beside its library", f"{own:.2f} s", f"{theirs:.2f} s", f"{theirs / own:.1f}x")
 
 
+def calls():
+    """The second call from Python on small."""
+
+    def measure(tool):
+        printed = timed(sys.executable, HERE / "second_call.py", tool, Input("small").make().path).printed
+        return [float(number) for number in printed.split()]
+
+    theirs, _ = measure("umap-learn")
+    embed, stages = measure("embed")
+    estimator, _ = measure("UMAP")
+    row("embed, beside its own stages", f"{embed:.4f} s", f"{stages:.4f} s", f"{stages / embed:.2f}x")
+    for name, own in (("embed", embed), ("UMAP.fit_transform", estimator)):
+        row(f"{name}, beside umap-learn fast's second call", f"{own:.4f} s", f"{theirs:.4f} s", f"{theirs / own:.1f}x")
+
+
 def batch():
-    rows, files = np.load(Input("fashion50").make().matrix), [DATA / f"batch{at}.npy" for at in range(50)]
+    rows = np.load(Input("fashion50").make().matrix)
+    files = [DATA / f"batch{at}.npy" for at in range(50)]
     for at, path in enumerate(files):
         np.save(path, rows[1300 * at :][:3000])
     shutil.rmtree(RESULTS / "batch", ignore_errors=True)
@@ -129,19 +136,8 @@ def batch():
 def sweep():
     source = Input("fashion50").make()
     shutil.rmtree(RESULTS / "sweep", ignore_errors=True)
-    own = ours(
-        source.path,
-        RESULTS / "sweep",
-        "-k",
-        "5,15,50",
-        "--min-dist",
-        "0.01,0.1,0.5",
-        "--seed",
-        "1,2,3",
-        "--keep",
-        source.labels,
-        command="sweep",
-    )
+    grid_options = ("-k", "5,15,50", "--min-dist", "0.01,0.1,0.5", "--seed", "1,2,3")
+    own = ours(source.path, RESULTS / "sweep", *grid_options, "--keep", source.labels, command="sweep")
     settings = itertools.product((5, 15, 50), (0.01, 0.1, 0.5), (1, 2, 3))
     grid = [{"n_neighbors": k, "min_dist": min_dist, "random_state": seed} for k, min_dist, seed in settings]
     versus(
@@ -152,7 +148,7 @@ def sweep():
 
 
 def million():
-    """`plot`, `evaluate` and a shard, each beside what it is a part of."""
+    """`plot` and `evaluate`, beside the run that they follow."""
     source = Input("atlas1m").make()
     run = ours(source.path, OWN, "--keep", source.labels)
     for suffix in ("png", "svg", "pdf"):
@@ -162,23 +158,25 @@ def million():
             run,
         )
     versus("evaluate of atlas1m, beside its run", timed(UMAPCLI, "evaluate", OWN, "--data", source.path), run)
-    words = (Input("words").make().path, "--metric", "cosine")
-    whole = ours(words[0], RESULTS / "whole.npz", *words[1:], command="graph")
-    versus(
-        "plan of words, beside its whole graph", ours(words[0], RESULTS / "plan.npz", *words[1:], command="plan"), whole
-    )
+
+
+def shards():
+    def on_words(command, output, *options):
+        return ours(Input("words").make().path, RESULTS / output, "--metric", "cosine", *options, command=command)
+
+    def search_seconds(output):
+        return f"{record_of(RESULTS / output)['timings']['neighbors']:.2f} s"
+
+    whole = on_words("graph", "whole.npz")
+    versus("plan of words, beside its whole graph", on_words("plan", "plan.npz"), whole)
     for name, plan in (("with", ("--plan", RESULTS / "plan.npz")), ("without", ())):
-        part = ours(words[0], RESULTS / "part.npz", *words[1:], "--shard", "2/8", *plan, command="graph")
-        versus(
-            f"shard 2/8 {name} that plan (search {record_of(RESULTS / 'part.npz')['timings']['neighbors']:.2f} s of "
-            f"{record_of(RESULTS / 'whole.npz')['timings']['neighbors']:.2f})",
-            part,
-            whole,
-        )
+        part = on_words("graph", "part.npz", "--shard", "2/8", *plan)
+        search = f"search {search_seconds('part.npz')} of {search_seconds('whole.npz')}"
+        versus(f"shard 2/8 {name} that plan ({search})", part, whole)
 
 
 def run(options):
     header("Other jobs", "job", "this", "that", "ratio")
-    for job in (cold, recall, threads, scale, wide, counts, readers, batch, sweep, million):
+    for job in (cold, recall, threads, scale, wide, counts, readers, calls, batch, sweep, million, shards):
         if options.wants(job.__name__):
             job()

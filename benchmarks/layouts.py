@@ -17,9 +17,11 @@ MAX_SLOW_ROWS = 100_000
 
 def compare(source, options):
     matrix = np.load(source.matrix, mmap_mode="r")
-    tools = ["umapcli", "fast", "default", "manifolds"][: 4 if len(matrix) <= MAX_SLOW_ROWS or options.all_peers else 2]
-    tools = [tool for tool in tools if tool != "manifolds" or source.suffix != "npz"]  # it takes no sparse input
-    runs, layouts = {tool: [] for tool in tools}, {tool: [] for tool in tools}
+    tools = ["umapcli", "fast"]
+    if len(matrix) <= MAX_SLOW_ROWS or options.all_peers:
+        tools += ["default"] if source.suffix == "npz" else ["default", "manifolds"]  # which takes no sparse input
+    runs = {tool: [] for tool in tools}
+    layouts = {tool: [] for tool in tools}
     for seed in range(1, options.repeats + 1):
         for tool in tools:
             output = RESULTS / f"{source.name}.{tool}.{'parquet' if tool == 'umapcli' else 'npy'}"
@@ -34,8 +36,8 @@ def compare(source, options):
         scores = [judge(layout) for layout in layouts[tool]]
         means = [f"{np.mean([score[name] for score in scores]):.4f}" if name in scores[0] else "" for name in SCORES]
         ratio = "" if tool == "umapcli" else speedup(runs[tool], runs["umapcli"])
-        seconds, megabytes = median(runs[tool])
-        row(source.path.name, tool, seconds, ratio, megabytes, *means)
+        typical = median(runs[tool])
+        row(source.path.name, tool, typical.seconds, ratio, typical.megabytes, *means)
     draw(source.name, {tool: found[0] for tool, found in layouts.items()}, labels)
     return record_of(RESULTS / f"{source.name}.umapcli.parquet")
 
@@ -51,7 +53,9 @@ def draw(name, layouts, labels):
 
 
 def run(options):
-    sources = [source for source in MAIN + OTHERS + REAL_OTHERS * REAL.is_dir() if options.wants(source.name)]
+    sources = [
+        source for source in MAIN + OTHERS + (REAL_OTHERS if REAL.is_dir() else []) if options.wants(source.name)
+    ]
     header("Default runs", "input", "tool", "seconds", "we are faster by", "peak MB", *SCORES)
     records = {source.name: compare(source.make(), options) for source in sources}
     header("Our stages, seconds", "input", *STAGES, "recall")

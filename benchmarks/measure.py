@@ -11,7 +11,7 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-HERE = Path(__file__).parent
+HERE = Path(__file__).resolve().parent
 RESULTS = HERE / "results"
 UMAPCLI = Path(sys.executable).with_name("umapcli")
 # These pin OpenBLAS to an old kernel, or keep Python from caching bytecode; either would handicap the peers.
@@ -21,20 +21,20 @@ HANDICAPS = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "PYTHONDONTWRITEBYTECODE")
 class Run(NamedTuple):
     seconds: float
     megabytes: float
+    printed: str = ""
 
 
-def timed(*command, env=None):
+def timed(*command, env=None, folder=None):
     """GNU time measures the memory: a child of this large process would inherit its high-water mark."""
     environment = {name: value for name, value in os.environ.items() if name not in HANDICAPS} | (env or {})
     with tempfile.NamedTemporaryFile("r") as usage:
         began = time.perf_counter()
-        result = subprocess.run(
-            ["time", "-f", "%M", "-o", usage.name, *map(str, command)], env=environment, capture_output=True, text=True
-        )
+        measured = ["time", "-f", "%M", "-o", usage.name, *map(str, command)]
+        result = subprocess.run(measured, env=environment, cwd=folder, capture_output=True, text=True)
         seconds = time.perf_counter() - began
         if result.returncode:
             raise RuntimeError(f"{command}: {result.stderr[-500:]}")
-        return Run(seconds, int(usage.read()) / 1024)
+        return Run(seconds, int(usage.read()) / 1024, result.stdout)
 
 
 def ours(source, output, *options, command="run", env=None, prefix=()):
@@ -64,28 +64,23 @@ def coordinates_of(output):
 
 
 def median(runs):
-    return Run(*map(statistics.median, zip(*runs, strict=True)))
+    return Run(statistics.median(run.seconds for run in runs), statistics.median(run.megabytes for run in runs))
 
 
-def speedup(theirs, own):
+def speedup(theirs, own, digits=1):
     """The median ratio of runs that were made in turn."""
-    return f"{statistics.median(a.seconds / b.seconds for a, b in zip(theirs, own, strict=False)):.1f}x"
+    ratios = [their_run.seconds / own_run.seconds for their_run, own_run in zip(theirs, own, strict=True)]
+    return f"{statistics.median(ratios):.{digits}f}x"
+
+
+def shown(cell):
+    if not isinstance(cell, float):
+        return str(cell)
+    return f"{cell:.3g}" if cell < 1000 else f"{cell:.0f}"
 
 
 def row(*cells):
-    print(
-        "| "
-        + " | ".join(
-            f"{cell:.3g}"
-            if isinstance(cell, float) and cell < 1000
-            else f"{cell:.0f}"
-            if isinstance(cell, float)
-            else str(cell)
-            for cell in cells
-        )
-        + " |",
-        flush=True,
-    )
+    print(f"| {' | '.join(map(shown, cells))} |", flush=True)
 
 
 def header(title, *cells):

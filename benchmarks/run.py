@@ -1,6 +1,6 @@
 """Time umapcli and its peers as whole processes, in turn. Run it with nothing else running:
 
-    uv run --group bench python benchmarks/run.py [layouts] [features] [jobs] [--only small,fashion50]
+    uv run --group bench python benchmarks/run.py [layouts] [features] [jobs] [releases] [--only small,fashion50]
 
 It needs GNU time, Debian's dataset-fashion-mnist, and micromamba for `words`. Pictures go to benchmarks/results.
 """
@@ -10,10 +10,11 @@ import argparse
 import features
 import jobs
 import layouts
+import releases
 from inputs import Input
 from measure import RESULTS, UMAPCLI, ours, peer, timed
 
-SUITES = {"layouts": layouts, "features": features, "jobs": jobs}
+SUITES = {"layouts": layouts, "features": features, "jobs": jobs, "releases": releases}
 
 
 class Options(argparse.Namespace):
@@ -21,11 +22,11 @@ class Options(argparse.Namespace):
         return not self.only or name in self.only.split(",")
 
 
-def warm_up():
+def warm_up(with_peers):
     """Both sides' kernel caches and bytecode."""
     timed(UMAPCLI, "warmup")
     ours(Input("small").make().path, RESULTS / "warm.parquet")
-    for tool in ("fast", "default"):
+    for tool in ("fast", "default") if with_peers else ():
         peer(tool, Input("small").path, RESULTS / "warm.npy", random_state=1, force_approximation_algorithm=True)
 
 
@@ -35,8 +36,9 @@ if __name__ == "__main__":
     parser.add_argument("--only", help="names of inputs, features or jobs, between commas")
     parser.add_argument("--repeats", type=int, default=3, help="seeds for each default run")
     parser.add_argument("--all-peers", action="store_true", help="run the slow peers on large inputs too")
+    parser.add_argument("--earlier", help="the umapcli of an earlier install, for the suite `releases`")
     options = parser.parse_args(namespace=Options())
     RESULTS.mkdir(exist_ok=True)
-    warm_up()
+    warm_up(with_peers=options.suites != ["releases"])
     for name in options.suites:
         SUITES[name].run(options)
