@@ -3,6 +3,7 @@
 import gc
 import multiprocessing
 import os
+import re
 import subprocess
 import sys
 import warnings
@@ -15,6 +16,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import scipy.sparse
+from conftest import ROOT
 from helpers import axes_of, blobs, normal
 
 import umapcli
@@ -248,3 +250,12 @@ def test_embed_loads_no_command_line_and_sets_no_variable():
         "print(dict(os.environ) == before, sorted({'typer', 'rich', 'sklearn', 'pandas'} & set(sys.modules)))"
     )
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "True []\n"
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_the_manuals_examples_run(cli):
+    names = {}
+    for example in re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.S):
+        exec(example, names)
+    assert np.array_equal(names["again"].transform(names["X"][1500:]), names["new"])
+    assert names["cells"].obsm["X_umap"].shape == (1797, 2)
