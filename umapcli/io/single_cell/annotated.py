@@ -1,199 +1,282 @@
-"""AnnData in HDF5 or Zarr. Only the elements that are needed are read."""
+"""AnnData, in HDF5, in Zarr or in memory. Only the elements that are needed are read."""
 
+import re
+import shlex
 import tempfile
 import warnings
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
 from umapcli import runtime
+from umapcli.artifacts import MatrixKind
 from umapcli.columns import arrow
-from umapcli.io import sparse
+from umapcli.io.single_cell import elements, in_memory
+from umapcli.io.single_cell.elements import Element
 from umapcli.io.single_cell.hdf5 import open_hdf5
+from umapcli.io.single_cell.variables import Variables, choose_variables, declares_genes
 from umapcli.io.source import LoadedMatrix, MatrixChoice, MatrixInfo, MatrixRequest, Source
-from umapcli.numerics import parallel, storage
+from umapcli.options.groups import MAX_PRINCIPAL_COMPONENTS
 from umapcli.options.reading import SelectOptions
 from umapcli.report import listed
+from umapcli.types import Column
 
+if TYPE_CHECKING:
+    import h5py
+    from anndata import AnnData
+
+# scanpy embeds an X of up to this many variables itself, and a wider one through its principal components.
 MAX_DIRECT_VARIABLES = 50
-PCA_KEYS = ("obsm/X_pca", "obsm/pca")
-CORRECTED = ("harmony", "scvi", "scanvi", "scanorama", "mnn", "totalvi", "integrated")
-GENE_SYMBOLS = ("feature_name", "gene_symbols", "gene_name")
-BLOCK_VALUES = 1 << 22
-
-
-def read_element(element: Any) -> Any:
-    from anndata.io import read_elem
-
-    with warnings.catch_warnings(action="ignore"):  # of old formats and repeated names
-        try:
-            return read_elem(element)
-        except Exception as error:  # anndata's error for an unknown encoding has no public class
-            raise ValueError(f"cannot decode {element.name}: {error}") from error
-
-
-def is_group(element: Any) -> bool:
-    return hasattr(element, "keys")
-
-
-def sparse_layout(element: Any) -> str | None:
-    """ "csr" or "csc", for a sparse matrix of any vintage."""
-    name = _text(element.attrs.get("encoding-type", element.attrs.get("h5sparse_format", "")))
-    return name[:3] if is_group(element) and name[:3] in ("csr", "csc") else None
-
-
-def _text(value: Any) -> str:
-    return value.decode() if isinstance(value, bytes) else str(value)
+PCA_KEYS = ("obsm/x_pca", "obsm/pca")
+BATCH_CORRECTED = re.compile(r"obsm/.*(harmony|scvi|scanvi|scanorama|mnn|totalvi|integrated)", re.IGNORECASE)
+# Other layers of whole numbers, such as the unspliced reads, hold only a part of each cell.
+COUNTS_LAYER = re.compile(r"layers/.*(count|raw|umi)", re.IGNORECASE)
+SYMBOL_COLUMN = re.compile(r"feature_name|(gene[_.]?)?symbols?|gene[_.]?(short_)?names?", re.IGNORECASE)
+# Joining samples appends each one's label to the name.
+TYPE_COLUMN = re.compile(r"feature[_. ]?types?(-.+)?", re.IGNORECASE)
+# These hold feature types only if one of their values is that of genes.
+POSSIBLE_TYPE_COLUMN = re.compile(r"type|modality|assay", re.IGNORECASE)
 
 
 class AnnDataSource(Source):
-    def __init__(self, path: Path, select: SelectOptions, root: Any, format_name: str) -> None:
+    """A matrix goes by its place in the file, except that `raw/X` is called `raw`."""
+
+    format_options = ("use", "feature_type")
+
+    def __init__(self, path: Path | None, select: SelectOptions, root: Element) -> None:
         super().__init__(path, select)
-        self.format = format_name
-        self.is_legacy = not is_group(root["obs"])
-        self.root = _upgraded(path, root) if self.is_legacy else root
+        self.root = root
+        self._variables: dict[str, Variables | None] = {}
+        self._is_taken: dict[str, NDArray[np.bool_]] = {}
 
     def candidates(self) -> list[MatrixInfo]:
-        nested = [
-            f"{group}/{key}" for group in ("layers", "obsm", "obsp") if group in self.root for key in self.root[group]
-        ]
-        return [found for name in ("X", "raw", *nested) if (found := self.describe(name))]
+        return [found for name in self._matrix_names() if (found := self.describe(name))]
 
     def describe(self, name: str) -> MatrixInfo | None:
-        if (location := "raw/X" if name == "raw" else name) not in self.root:
-            return None
-        element = self.root[location]
-        if sparse_layout(element):
-            n_rows, n_columns = element.attrs.get("shape", element.attrs.get("h5sparse_shape"))
-            return MatrixInfo(name, (int(n_rows), int(n_columns)), element["data"].dtype.name, element["data"].shape[0])
-        if is_group(element):
-            is_frame = element.attrs.get("encoding-type") == "dataframe"
-            return MatrixInfo(name, (self.n_rows(), len(_frame_columns(element))), "dataframe") if is_frame else None
-        if element.dtype.kind not in "biuf" or not element.shape:
-            return None
-        return MatrixInfo(name, (element.shape[0], int(np.prod(element.shape[1:]))), element.dtype.name)
+        element = elements.find(self.root, _location(name))
+        return None if element is None else elements.describe_matrix(element, name)
 
     def choose(self, request: MatrixRequest) -> MatrixChoice:
-        """As scanpy does: X if it is narrow, else the principal components, else X for `prepare` to reduce."""
-        candidates = {candidate.name: candidate for candidate in self.candidates()}
-        components = next((candidates[key] for key in PCA_KEYS if key in candidates), None)
-        matrix = candidates.get("X")
-        if name := self.select.use or (request.selection if request.selection in candidates else None):
-            chosen = self.named(name.removesuffix("/X") if name == "raw/X" else name)
-        elif request.is_precomputed and not (matrix and matrix.shape[0] == matrix.shape[1]):
-            raise self.error(
-                f"X holds no distances. Pass --use one of: {listed(n for n in candidates if n.startswith('obsp/'))}"
-            )
-        elif (
-            components
-            and request.accepts_pca
-            and not self.select.columns
-            and not (matrix and matrix.shape[1] <= MAX_DIRECT_VARIABLES)
-        ):
-            chosen = components
-        elif matrix:
-            chosen = matrix
-        else:
-            remedy = f"Pass --use one of: {listed(candidates)}" if candidates else "Add X, or an embedding under obsm."
-            raise self.error(f"has no X{'' if candidates else ', and no other matrix'}. {remedy}")
-        note = f"Using {chosen.name} ({chosen.shape[0]:,} x {chosen.shape[1]:,})."
-        corrected = [
-            key for key in candidates if key.startswith("obsm/") and any(word in key.lower() for word in CORRECTED)
-        ]
-        if corrected and not self.select.use:
-            note += f" The file also holds the corrected {listed(corrected)}: pass --use {corrected[0]} to embed that."
-        kind: Any = "array" if chosen.name.startswith("obs") else "expression"
-        return MatrixChoice(chosen, (note,), kind, has_pca=components is not None)
+        chosen = self._choose_matrix(request)
+        left_out = ""
+        variables = self._variables_of(chosen)
+        if variables:
+            is_taken = choose_variables(variables, self, request)
+            self._is_taken[chosen.name] = is_taken
+            chosen = chosen._replace(shape=(chosen.shape[0], int(is_taken.sum())))
+            left_out = variables.describe_left_out(is_taken)
+        elif self.select.feature_type:
+            raise self.error(f"the columns of {chosen.name} have no feature types. Leave out --feature-type.")
+        notes = [f"Using {chosen.name} ({chosen.shape[0]:,} x {chosen.shape[1]:,}).{left_out}{self._corrected_hint()}"]
+        if self.select.where and chosen.name.startswith("obsm/") and "pca" in chosen.name.lower():
+            notes.append(self._subset_hint(chosen))
+        kind: MatrixKind = "expression" if _is_expression(chosen.name) else "array"
+        return MatrixChoice(chosen, tuple(notes), kind, has_pca=self._components is not None)
 
     def load(self, choice: MatrixChoice) -> LoadedMatrix:
-        name, shape = choice.candidate.name, choice.candidate.shape
-        if shape[0] != self.n_rows():
-            raise ValueError(f"{name} has {shape[0]} rows, but obs has {self.n_rows()}")
-        if choice.candidate.dtype == "dataframe":
-            frame = read_element(self.root[name])
-            if text := [column for column in frame if frame[column].dtype.kind not in "biuf"]:
-                raise self.error(f"{name} has columns that are not numbers: {listed(text)}. Pass --use another matrix.")
-            return LoadedMatrix(frame.to_numpy(np.float64, na_value=np.nan), list(frame.columns))
-        names = self.gene_names(name) if choice.kind == "expression" else None
-        return LoadedMatrix(self.matrix(choice.candidate), names if names and len(names) == shape[1] else None)
-
-    def matrix(self, candidate: MatrixInfo, n_rows: int | None = None) -> Any:
-        element, shape = self.root["raw/X" if candidate.name == "raw" else candidate.name], candidate.shape
-        if layout := sparse_layout(element):
-            if layout == "csc" and n_rows is not None:  # its first rows are spread over the whole matrix
-                return sparse.from_stored(element, shape[::-1], True, n_rows)
-            return sparse.from_stored(element, shape, layout == "csr", n_rows)
-        out = storage.allocate((min(shape[0], n_rows or shape[0]), shape[1]), element.dtype.newbyteorder("="))
-        chunk_rows = (getattr(element, "chunks", None) or (1,))[0]
-
-        def copy(rows: slice) -> None:
-            out[rows] = element[rows].reshape(rows.stop - rows.start, shape[1])
-            storage.release_passed(out, rows)
-
-        parallel.each_block(copy, len(out), chunk_rows * max(1, BLOCK_VALUES // max(shape[1] * chunk_rows, 1)))
-        return out
+        name = choice.candidate.name
+        n_rows = choice.candidate.shape[0]
+        if n_rows != self.n_rows():
+            raise ValueError(f"{name} has {n_rows} rows, but obs has {self.n_rows()}")
+        element = self.root[_location(name)]
+        if elements.is_frame(element):
+            return self._load_frame(element, name)
+        matrix = elements.read_matrix(element)
+        variables = self._variables.get(_var_location(name))
+        if variables and name in self._is_taken:
+            return variables.take(matrix, self._is_taken[name])
+        return LoadedMatrix(matrix)
 
     def n_rows(self) -> int:
-        return len(self._names)
+        return elements.frame_length(self.root["obs"])
 
     def column_names(self) -> list[str]:
-        return _frame_columns(self.root["obs"])
+        return elements.frame_columns(self.root["obs"])
 
-    def column(self, name: str) -> Any:
-        return _frame_column(self.root["obs"], name)
+    def column(self, name: str) -> Column:
+        return elements.read_frame_column(self.root["obs"], name)
 
-    def ids(self) -> tuple[str, Any]:
-        return "id", self._names
-
-    def gene_names(self, matrix_name: str, column: str | None = None) -> list[str] | None:
-        location = "raw/var" if matrix_name == "raw" else "var"
-        if location not in self.root or (column and column not in _frame_columns(self.root[location])):
-            return None
-        return [str(name) for name in _frame_column(self.root[location], column).to_pylist()]
+    def ids(self) -> tuple[str, Column]:
+        return "id", self._obs_names
 
     def gene(self, name: str) -> NDArray | None:
         """From `raw` if it is there, as scanpy plots it, unless --use names a matrix."""
-        use = self.select.use if self.select.use and not self.named(self.select.use).name.startswith("obs") else None
-        for candidate in filter(None, [self.named(use)] if use else map(self.describe, ("raw", "X"))):
-            for column in (None, *GENE_SYMBOLS):
-                if name in (names := self.gene_names(candidate.name, column) or []):
-                    element = self.root["raw/X" if candidate.name == "raw" else candidate.name]
-                    if not sparse_layout(element):
-                        return np.asarray(element[:, names.index(name)])
-                    return self.matrix(candidate)[:, [names.index(name)]].toarray()[:, 0]
+        used = self._named_by_use().name if self.select.use else None
+        for matrix_name in [used] if used and _is_expression(used) else ["raw", "X"]:
+            var = elements.find(self.root, _var_location(matrix_name))
+            if var is None or not self.describe(matrix_name):
+                continue
+            for column in (elements.index_name(var), *_columns_like(SYMBOL_COLUMN, var)):
+                names = _texts(var, column)
+                if name in names:
+                    return elements.read_matrix_column(self.root[_location(matrix_name)], names.index(name))
         return None
 
+    def raw_counts(self) -> LoadedMatrix | None:
+        counts = self._counts
+        if counts is None:
+            return None
+        matrix = elements.read_matrix(self.root[_location(counts.name)])
+        variables = self._variables_of(counts)
+        if variables is None:
+            return LoadedMatrix(matrix)
+        var = self.root[_var_location(counts.name)]
+        if symbol_columns := _columns_like(SYMBOL_COLUMN, var):
+            variables = variables._replace(names=_texts(var, symbol_columns[0]))
+        return variables.take(matrix, variables.is_gene())
+
+    def _choose_matrix(self, request: MatrixRequest) -> MatrixInfo:
+        """As scanpy does: X if it is narrow, else the principal components, else X for `prepare` to reduce."""
+        if self.select.use:
+            return self._named_by_use()
+        if request.selection and (fitted_on := self.describe(request.selection)):
+            return fitted_on
+        matrix = self.describe("X")
+        if request.is_precomputed and not (matrix and matrix.shape[0] == matrix.shape[1]):
+            graphs = [name for name in self._matrix_names() if name.startswith("obsp/")]
+            graphs.sort(key=lambda name: "distances" not in name)
+            remedy = f"Pass --use one of: {listed(graphs)}" if graphs else "Leave out --metric precomputed."
+            raise self.error(f"X holds no distances. {remedy}")
+        needs_variables = self.select.columns or self.select.feature_type or not request.accepts_pca
+        is_narrow = matrix and matrix.shape[1] <= MAX_DIRECT_VARIABLES
+        if self._components and not needs_variables and not is_narrow:
+            return self._components
+        if matrix:
+            return matrix
+        if others := [candidate.name for candidate in self.candidates()]:
+            raise self.error(f"has no X that can be read as numbers. Pass --use one of: {listed(others)}")
+        raise self.error("has no X that can be read as numbers, and no other matrix. Add X, or an embedding to obsm.")
+
+    def _named_by_use(self) -> MatrixInfo:
+        return self.named("raw" if self.select.use == "raw/X" else str(self.select.use))
+
+    def _matrix_names(self) -> list[str]:
+        names = ["X", "raw"]
+        for parent in ("layers", "obsm", "obsp"):
+            group = elements.find(self.root, parent)
+            if group is not None:
+                names += [f"{parent}/{name}" for name in elements.member_names(group)]
+        return names
+
+    def _corrected_hint(self) -> str:
+        corrected = [name for name in self._matrix_names() if BATCH_CORRECTED.match(name)]
+        if self.select.use or not corrected:
+            return ""
+        use = shlex.quote(corrected[0])
+        return f" The file also holds the corrected {listed(corrected)}: pass --use {use} to embed that."
+
+    def _subset_hint(self, components: MatrixInfo) -> str:
+        fact = f"{components.name} is the PCA of the whole file, not of the rows that --where takes."
+        origin = self._counts or self.describe("X") or self.describe("raw")
+        if origin is None:
+            return fact
+        columns = self.select.column_range
+        count = min(columns.stop if columns else components.shape[1], MAX_PRINCIPAL_COMPONENTS)
+        condition = ", and leave out --dims" if columns else ""
+        return f"{fact} To compute theirs, pass --use {shlex.quote(origin.name)} --pca {count}{condition}."
+
+    def _variables_of(self, matrix: MatrixInfo) -> Variables | None:
+        """None unless `var` describes the matrix's columns."""
+        if not _is_expression(matrix.name):
+            return None
+        location = _var_location(matrix.name)
+        if location not in self._variables:
+            var = elements.find(self.root, location)
+            self._variables[location] = None if var is None else _read_variables(var)
+        variables = self._variables[location]
+        return variables if variables and len(variables.names) == matrix.shape[1] else None
+
+    def _load_frame(self, frame: Element, name: str) -> LoadedMatrix:
+        columns = {column: elements.read_frame_column(frame, column) for column in elements.frame_columns(frame)}
+        if texts := [column for column, values in columns.items() if not arrow.is_number(values.type)]:
+            raise self.error(f"{name} has columns that are not numbers: {listed(texts)}. Name another with --use.")
+        matrix = np.stack([arrow.to_numpy(values) for values in columns.values()], axis=1, dtype=np.float64)
+        return LoadedMatrix(matrix, list(columns))
+
     @cached_property
-    def _names(self) -> Any:
-        return _frame_column(self.root["obs"], None)
+    def _obs_names(self) -> Column:
+        return elements.read_index(self.root["obs"])
+
+    @cached_property
+    def _components(self) -> MatrixInfo | None:
+        names = self._matrix_names()
+        # Reversed, so that scanpy's own spelling comes before X_PCA.
+        spellings = [name for key in PCA_KEYS for name in reversed(names) if name.lower() == key]
+        return next(filter(None, map(self.describe, spellings)), None)
+
+    @cached_property
+    def _counts(self) -> MatrixInfo | None:
+        """The first matrix of whole, non-negative numbers."""
+        layers = [name for name in self._matrix_names() if COUNTS_LAYER.match(name)]
+        for matrix in filter(None, map(self.describe, ["X", *layers, "raw"])):
+            values = elements.first_values(self.root[_location(matrix.name)])
+            if ((values >= 0) & (values == np.rint(values))).all():
+                return matrix
+        return None
 
 
-def _frame_columns(frame: Any) -> list[str]:
-    return [_text(name) for name in np.atleast_1d(frame.attrs.get("column-order", []))]
+class H5adSource(AnnDataSource):
+    format = "h5ad"
+
+    def __init__(self, path: Path, select: SelectOptions, file: "h5py.File") -> None:
+        self.is_legacy = not elements.is_group(file["obs"])
+        super().__init__(path, select, _upgraded(path, file) if self.is_legacy else file)
 
 
-def _frame_column(frame: Any, name: str | None) -> Any:
-    """A column, or with no name the index. Plain arrays need no decoding, and so not anndata's slow import."""
-    element = frame[name or _text(frame.attrs.get("_index", "_index"))]
-    if not is_group(element) and "categories" not in element.attrs:
-        return arrow.from_numpy(element[:])
-    import pyarrow as pa
+class ZarrSource(AnnDataSource):
+    format = "AnnData Zarr"
 
-    values = read_element(element) if is_group(element) else read_element(frame)[name]
-    column = pa.array(values, from_pandas=True)
-    return column if isinstance(column, pa.ChunkedArray) else pa.chunked_array([column])
+    def files(self) -> list[Path]:
+        return sorted(file for file in Path(str(self.path)).rglob("*") if file.is_file())
 
 
-def _upgraded(path: Path, opened: Any) -> Any:
+class AnnDataInMemory(AnnDataSource):
+    format = "AnnData"
+
+    def __init__(self, adata: "AnnData", select: SelectOptions) -> None:
+        super().__init__(None, select, in_memory.elements_of(adata))
+        self.adata = adata
+
+
+def _is_expression(matrix_name: str) -> bool:
+    return not matrix_name.startswith(("obsm/", "obsp/"))
+
+
+def _location(matrix_name: str) -> str:
+    return "raw/X" if matrix_name == "raw" else matrix_name
+
+
+def _var_location(matrix_name: str) -> str:
+    return "raw/var" if matrix_name == "raw" else "var"
+
+
+def _columns_like(pattern: re.Pattern[str], frame: Element) -> list[str]:
+    return [name for name in elements.frame_columns(frame) if pattern.fullmatch(name)]
+
+
+def _texts(frame: Element, column: str) -> list[str]:
+    return ["" if value is None else str(value) for value in elements.read_frame_column(frame, column).to_pylist()]
+
+
+def _read_variables(var: Element) -> Variables:
+    """CELLxGENE's `feature_type` holds biotypes. None of them is the type of genes, so all are taken by default."""
+    names = _texts(var, elements.index_name(var))
+    declared = [_texts(var, column) for column in _columns_like(TYPE_COLUMN, var)]
+    possible = [_texts(var, column) for column in _columns_like(POSSIBLE_TYPE_COLUMN, var)]
+    with_genes = [types for types in declared + possible if declares_genes(types)]
+    return Variables(names, next(iter(with_genes + declared), None))
+
+
+def _upgraded(path: Path, file: "h5py.File") -> "h5py.File":
     """A file from before anndata 0.7 has no separately readable elements, so anndata rewrites it to a scratch file."""
     import anndata
 
-    opened.close()
-    with warnings.catch_warnings(action="ignore"):
-        old = anndata.read_h5ad(path)
-        root = open_hdf5(tempfile.TemporaryFile(dir=runtime.limits().tmp_dir), "w")  # noqa: SIM115  (lives as long as `root`)
-        anndata.io.write_elem(root, "/", old)
-    return root
+    file.close()
+    scratch = tempfile.TemporaryFile(dir=runtime.limits().tmp_dir)  # noqa: SIM115  (lives as long as the result)
+    upgraded = open_hdf5(scratch, "w")
+    with warnings.catch_warnings(action="ignore"):  # of the old format
+        anndata.io.write_elem(upgraded, "/", anndata.read_h5ad(path))
+    return upgraded

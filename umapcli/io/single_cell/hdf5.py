@@ -1,23 +1,45 @@
-"""Opening HDF5 files."""
+"""Opening HDF5 files, and loading the compression filters that they need."""
 
 import io
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import IO, TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import h5py
+    from _typeshed import ReadableBuffer
 
 
-def open_hdf5(file: Any, mode: str = "r") -> Any:
+def open_hdf5(file: Path | IO[bytes], mode: str = "r") -> "h5py.File":
     import h5py
 
     return h5py.File(file, mode, locking=False)  # locks fail on many cluster file systems
 
 
+def load_filters(element: object) -> list[int]:
+    """Load the filters that an HDF5 dataset is compressed with. Returns the numbers of those that are not to be had."""
+    if not _missing_filters(element):
+        return []
+    import hdf5plugin  # noqa: F401  (registers zstd, blosc and others)
+
+    return _missing_filters(element)
+
+
+def _missing_filters(element: object) -> list[int]:
+    if not hasattr(element, "id"):  # an array of Zarr, or in memory
+        return []
+    import h5py
+
+    properties = element.id.get_create_plist()
+    numbers = [properties.get_filter(place)[0] for place in range(properties.get_nfilters())]
+    return [number for number in numbers if not h5py.h5z.filter_avail(number)]
+
+
 @contextmanager
-def editing_hdf5(path: Path, mode: str) -> Iterator[Any]:
-    """A full disk is then a plain OSError. anndata's warnings of old formats and repeated names are silenced."""
-    with _ForgivingFile(path, "w+" if mode == "w" else mode) as raw, warnings.catch_warnings(action="ignore"):
+def editing_hdf5(path: Path, mode: str) -> Iterator["h5py.File"]:
+    """A full disk is then a plain OSError."""
+    with _ForgivingFile(path, "w+" if mode == "w" else mode) as raw:
         try:
             with open_hdf5(raw, mode) as file:
                 yield file
@@ -31,12 +53,13 @@ class _ForgivingFile(io.FileIO):
 
     failure: OSError | None = None
 
-    def write(self, data: Any) -> int:
-        rest = memoryview(data).cast("B")
+    def write(self, data: "ReadableBuffer") -> int:
+        content = memoryview(data).cast("B")
+        n_written = 0
         with self._holding_back():
-            while rest and not self.failure:
-                rest = rest[super().write(rest) :]
-        return len(data)
+            while n_written < len(content) and not self.failure:
+                n_written += super().write(content[n_written:])
+        return len(content)
 
     def truncate(self, size: int | None = None) -> int:
         with self._holding_back():

@@ -1,0 +1,181 @@
+"""A Matrix Market file with its barcodes and features beside it, as from Cell Ranger, Parse, kallisto or GEO."""
+
+import csv
+import gzip
+import re
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+from umapcli.errors import InputError
+from umapcli.io.formats import translating
+from umapcli.io.single_cell import matrix_market
+from umapcli.io.single_cell.cellranger import FeatureBarcodeSource
+from umapcli.io.single_cell.variables import GENES
+from umapcli.io.source import Source
+from umapcli.options.reading import SelectOptions
+from umapcli.report import listed
+from umapcli.types import Column, SparseMatrix
+
+MATRIX_ENDING = re.compile(r"\.mtx(\.gz)?$", re.IGNORECASE)
+LIST_ENDING = re.compile(r"\.(tsv|csv|txt|bed)(\.gz)?$", re.IGNORECASE)
+# The words in a file's name that tell its role, the most usual first. The rest of the name tells its sample.
+MATRIX_WORDS = ("count_matrix", "matrix", "counts", "dge")
+BARCODE_WORDS = ("barcodes", "cell_metadata")
+FEATURE_WORDS = ("features", "all_genes", "genes", "peaks", "motifs")
+# A first line with one of these is a header. R calls a lone column x.
+BARCODE_HEADINGS = ("bc_wells", "barcode", "barcodes", "cell_barcode", "cell_id", "x")
+SYMBOL_HEADINGS = ("gene_name", "gene_symbol", "symbol", "feature_name", "gene", "gene_id", "x")
+TYPE_HEADINGS = ("feature_type", "feature_types")
+# Where a list without a header has them: after the id.
+SYMBOL_FIELD = 1
+TYPE_FIELD = 2
+# Parse and kallisto put cells in rows. Only a square matrix needs its name to tell.
+CELLS_IN_ROWS = re.compile(r"count_matrix|dge|cells_x_", re.IGNORECASE)
+MAX_LISTED_MATRICES = 20
+
+
+class _List(NamedTuple):
+    """A file with a line for each barcode or feature."""
+
+    headings: list[str]  # in lower case; empty without a header
+    lines: list[list[str]]
+
+    def field(self, place: int) -> list[str]:
+        """A line that lacks it gives its first."""
+        return [fields[place] if place < len(fields) and fields[place] else fields[0] for fields in self.lines]
+
+    def place_of(self, headings: tuple[str, ...]) -> int | None:
+        return next((self.headings.index(heading) for heading in headings if heading in self.headings), None)
+
+
+class MatrixFolder(FeatureBarcodeSource):
+    format = "Cell Ranger folder"
+
+    def __init__(self, path: Path, select: SelectOptions, matrix: Path) -> None:
+        """`path` is what the user named: the folder, or the matrix itself."""
+        super().__init__(path, select)
+        self._matrix = matrix
+        with translating(matrix):
+            header = matrix_market.read_header(matrix)
+        self.n_stored = header.n_entries
+        self._barcodes_file = self._companion(BARCODE_WORDS, may_be_shared=False)
+        self._features_file = self._companion(FEATURE_WORDS, may_be_shared=True)
+        barcodes = _read_list(self._barcodes_file, BARCODE_HEADINGS)
+        self.barcodes = barcodes.field(barcodes.place_of(BARCODE_HEADINGS) or 0)
+        self._has_cell_columns = len(barcodes.headings) > 1
+        self.symbols, self.types = _read_features(self._features_file)
+        self._has_cells_in_rows = self._orientation(header.shape)
+
+    def counts(self) -> SparseMatrix:
+        with translating(self._matrix):
+            return matrix_market.read_matrix(self._matrix, transposed=not self._has_cells_in_rows)
+
+    def files(self) -> list[Path]:
+        return [self._matrix, self._barcodes_file, self._features_file]
+
+    def column_names(self) -> list[str]:
+        return self._cell_table.column_names() if self._has_cell_columns else []
+
+    def column(self, name: str) -> Column:
+        return self._cell_table.column(name)
+
+    @cached_property
+    def _cell_table(self) -> Source:
+        from umapcli.io import tables
+
+        return tables.open_file(self._barcodes_file, SelectOptions(header="yes"), "text")
+
+    def _companion(self, words: tuple[str, ...], may_be_shared: bool) -> Path:
+        """The list of this matrix's sample, or else the only one that it could be."""
+        folder = self._matrix.parent
+        lists = _visible_files(folder, LIST_ENDING)
+        by_sample: dict[str, Path] = {}
+        for word in words:
+            for file in lists:
+                if word in file.name.lower():
+                    by_sample.setdefault(_sample_of(file, words), file)
+        sample = _sample_of(self._matrix, MATRIX_WORDS)
+        if sample in by_sample:
+            return by_sample[sample]
+        if len(by_sample) == 1 and (may_be_shared or len(matrices_in(folder)) == 1):
+            return next(iter(by_sample.values()))
+        prefix = MATRIX_ENDING.sub("", self._matrix.name).removesuffix("matrix")
+        raise self.error(f"{prefix}{words[0]}.tsv.gz is missing. Put it beside {self._matrix.name}.")
+
+    def _orientation(self, shape: tuple[int, int]) -> bool:
+        """Whether the matrix has cells in its rows."""
+        n_cells = len(self.barcodes)
+        n_features = len(self.symbols)
+        if sorted(shape) != sorted([n_cells, n_features]):
+            raise self.error(
+                f"the matrix is {shape[0]:,} x {shape[1]:,}, but {self._features_file.name} has {n_features:,} "
+                f"features and {self._barcodes_file.name} has {n_cells:,} barcodes. "
+                "Put the three files of one sample together."
+            )
+        if n_cells == n_features:
+            return bool(CELLS_IN_ROWS.search(self._matrix.name)) and "features" not in self._features_file.name
+        return shape[0] == n_cells
+
+
+def open_only_matrix(folder: Path, select: SelectOptions) -> MatrixFolder | None:
+    matrices = matrices_in(folder)
+    if len(matrices) > 1:
+        names = listed(matrices, MAX_LISTED_MATRICES)
+        raise InputError(f"{folder}: holds several matrices. Name one in place of the folder: {names}")
+    return MatrixFolder(folder, select, matrices[0]) if matrices else None
+
+
+def matrices_in(folder: Path) -> list[Path]:
+    """One for each sample. STARsolo puts variants under other names beside its matrix.mtx."""
+    by_name = {MATRIX_ENDING.sub("", file.name): file for file in _visible_files(folder, MATRIX_ENDING)}
+    main_ones = [file for name, file in by_name.items() if name.endswith("matrix")]
+    return sorted(main_ones or by_name.values())
+
+
+def _visible_files(folder: Path, ending: re.Pattern[str]) -> list[Path]:
+    """A gzipped file comes before its unpacked copy."""
+    files = [file for file in folder.iterdir() if ending.search(file.name) and not file.name.startswith(".")]
+    return sorted(files, reverse=True)
+
+
+def _sample_of(file: Path, role_words: tuple[str, ...]) -> str:
+    stem = LIST_ENDING.sub("", MATRIX_ENDING.sub("", file.name))
+    for word in role_words:
+        mentions = list(re.finditer(word, stem, re.IGNORECASE))
+        if mentions:
+            stem = stem[: mentions[-1].start()] + stem[mentions[-1].end() :]
+            break
+    return re.sub(r"[-_. ]+", "_", stem).strip("_")
+
+
+def _read_list(path: Path, known_headings: tuple[str, ...]) -> _List:
+    opener = gzip.open if matrix_market.is_gzipped(path) else open
+    with translating(path), opener(path, "rt", encoding="utf-8-sig") as file:
+        filled = (line.rstrip("\n") for line in file if line.strip())
+        if ".csv" not in path.name.lower():
+            lines = [line.split("\t") for line in filled]
+        else:
+            try:
+                lines = list(csv.reader(filled))
+            except csv.Error as error:
+                raise ValueError(error) from error
+    # A capital X is a chromosome.
+    first = [field if field == "X" else field.lower() for field in lines[0]] if lines else []
+    if any(heading in known_headings for heading in first):
+        return _List(first, lines[1:])
+    return _List([], lines)
+
+
+def _read_features(path: Path) -> tuple[list[str], list[str]]:
+    """Their names, and their types."""
+    if ".bed" in path.name.lower():
+        lines = [fields for fields in _read_list(path, ()).lines if not fields[0].startswith("#")]
+        peaks = [f"{chromosome}:{'-'.join(bounds[:2])}" for chromosome, *bounds in lines]
+        return peaks, ["Peaks"] * len(peaks)
+    features = _read_list(path, SYMBOL_HEADINGS)
+    symbol_place = features.place_of(SYMBOL_HEADINGS) if features.headings else SYMBOL_FIELD
+    type_place = features.place_of(TYPE_HEADINGS) if features.headings else TYPE_FIELD
+    has_types = type_place is not None and all(len(fields) > type_place for fields in features.lines)
+    types = features.field(type_place or 0) if has_types else [GENES] * len(features.lines)
+    return features.field(symbol_place or 0), types
