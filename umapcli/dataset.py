@@ -42,6 +42,7 @@ class Dataset:
         assert graph.neighbors is not None
         _refuse_settled_options(graph.lineage, options, metric)
         own = {name: graph.lineage.parameters.get(name) for name in CHANGEABLE}
+        own["n_neighbors"] = max(graph.neighbors.k, 2)  # a single row's k was clamped to 1
         if options.graph.target not in (None, own["target"]):
             del own["target_type"]
         options = replace(options, graph=inherit(options.graph, own))

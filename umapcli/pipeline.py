@@ -96,6 +96,14 @@ class Pipeline:
         adopt(self.report, built.lineage)
         return built
 
+    def foretell(self) -> prepare.Recipe:
+        """Make the choices and refusals that come before any arithmetic, and report them."""
+        dataset = self.dataset
+        _ = self.target
+        recipe = prepare.settle_recipe(dataset.features, dataset.options.prepare, dataset.metric.name, self.findings)
+        self.report.absorb(self.findings.parameters, self.findings.diagnostics)
+        return recipe
+
     def reuse(self, stored: Graph) -> None:
         """Take a graph with this data set's digest, instead of building the same again."""
         self.graph = replace(stored, rows=self.dataset.features.rows)

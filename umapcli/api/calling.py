@@ -36,7 +36,9 @@ class PythonDisplay(Display):
     def run_under(self, machine: MachineOptions) -> None:
         """For the rest of the call."""
         self.is_verbose = machine.verbose and not machine.quiet
-        runtime.narrow(machine.limits)
+        allotted = runtime.limits()
+        threads = machine.threads or allotted.threads
+        runtime.narrow(runtime.Limits(threads, machine.memory_bytes or allotted.memory, machine.tmp_dir))
 
 
 @contextmanager

@@ -85,5 +85,5 @@ def _machine_values(parameters: JsonDict) -> JsonDict:
     """As in joblib, `n_jobs` of -1 is all the CPUs, and -2 all but one."""
     threads = parameters["n_jobs"]
     if isinstance(threads, Integral) and int(threads) < 0:
-        threads = max(1, runtime.allotted_cpus() + 1 + int(threads))
+        threads = max(1, runtime.limits().threads + 1 + int(threads))
     return {"threads": threads, "verbose": bool(parameters["verbose"])}

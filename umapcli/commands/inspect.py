@@ -5,7 +5,9 @@ from pathlib import Path
 import numpy as np
 
 from umapcli.commands.support import dataset, metric
-from umapcli.errors import DataError, InputError, UsageError
+from umapcli.commands.support.job import blaming
+from umapcli.dataset import Dataset
+from umapcli.errors import InputError, TooLargeError, UsageError
 from umapcli.io import reading, records
 from umapcli.io.arrays import npy
 from umapcli.io.formats import translating
@@ -13,11 +15,12 @@ from umapcli.io.source import Source
 from umapcli.io.stored import MAKERS, archive
 from umapcli.options.commands import DataOptions, InspectOptions
 from umapcli.options.declaring import flag_of
-from umapcli.options.groups import DEFAULT_DIMENSIONS
+from umapcli.options.groups import DEFAULT_DIMENSIONS, DEFAULT_SEED
 from umapcli.options.values import given_values
+from umapcli.pipeline import Pipeline
 from umapcli.report import Display, Report
 from umapcli.stages import budget
-from umapcli.stages.prepare import settle_recipe
+from umapcli.stages.metrics.fitted import MetricSpec
 from umapcli.types import JsonDict
 
 
@@ -59,7 +62,7 @@ def _describe_archive(path: Path) -> JsonDict:
 
 
 def _describe_data(path: Path, options: DataOptions) -> JsonDict:
-    metric_name = metric.resolve(options.graph.metric, options.graph.metric_arg).name
+    spec = metric.resolve(options.graph.metric, options.graph.metric_arg)
     source = reading.open_source(path, options.select)
     with translating(path):
         matrices = [
@@ -68,18 +71,19 @@ def _describe_data(path: Path, options: DataOptions) -> JsonDict:
         ]
         columns = source.column_names()
     try:
-        run = _what_run_would_do(source, options, metric_name)
-    except (InputError, DataError) as refusal:
+        with blaming(path):
+            run = _what_run_would_do(source, options, spec)
+    except (InputError, TooLargeError) as refusal:
         run = {"refused": str(refusal)}
     return {"format": source.format, "matrices": matrices, "columns": columns, "run": run}
 
 
-def _what_run_would_do(source: Source, options: DataOptions, metric_name: str) -> JsonDict:
+def _what_run_would_do(source: Source, options: DataOptions, spec: MetricSpec) -> JsonDict:
     """By doing what it does, up to the first arithmetic."""
     report = Report()
-    survey = dataset.survey(source, options, metric_name, DEFAULT_DIMENSIONS, report)
+    survey = dataset.survey(source, options, spec.name, DEFAULT_DIMENSIONS, report)
     features = reading.load_features(source, survey.choice, survey.request, report, survey.intent)
-    recipe = settle_recipe(features, options.prepare, metric_name, report)
+    recipe = Pipeline(Dataset(features, options, spec, DEFAULT_SEED), report).foretell()
     memory, scratch = budget.estimate(survey.size)
     return {
         "use": features.selection,

@@ -2,12 +2,15 @@
 
 import dataclasses
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from types import NoneType, UnionType
-from typing import Any, NamedTuple, Union, get_args, get_origin
+from typing import Any, NamedTuple, TypeVar, Union, cast, get_args, get_origin
 
 from umapcli.errors import UsageError
+
+Function = TypeVar("Function", bound=Callable[..., object])
 
 # pathlib turns the two slashes into one.
 URL = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]+:/")
@@ -52,11 +55,18 @@ class Options:
                 raise UsageError(f"{flag_of(name)} {reason}")
 
 
+def _once_per_group(function: Function) -> Function:
+    """`functools.cache`, which type checkers wrongly believe cannot hash a dataclass's type."""
+    return cast(Function, cache(function))
+
+
+@_once_per_group
 def own_options(group: type[Options]) -> list[Declaration]:
     fields = [field for field in dataclasses.fields(group) if hasattr(field.type, "__metadata__")]
     return [_declaration(field) for field in fields]
 
 
+@_once_per_group
 def inner_groups(group: type[Options]) -> dict[str, type[Options]]:
     types = {field.name: field.type for field in dataclasses.fields(group)}
     return {name: kind for name, kind in types.items() if dataclasses.is_dataclass(kind)}  # type: ignore[misc]
@@ -91,7 +101,6 @@ def split_pairs(flag: str, items: list[str] | None) -> dict[str, str]:
     return pairs
 
 
-@cache
 def _declaration(field: dataclasses.Field) -> Declaration:
     annotation, option = get_args(field.type)
     alternatives = get_args(annotation) if get_origin(annotation) in (Union, UnionType) else (annotation,)
