@@ -1,14 +1,15 @@
-"""SHA-256 digests of files, and of data as it was read."""
+"""SHA-256 digests of files, and of data as it was read. Records hold them, so their values must never change."""
 
 import hashlib
 import json
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from umapcli.artifacts import Features
 from umapcli.numerics import storage
+from umapcli.types import Column, Matrix
 
 
 def of_file(path: Path) -> str:
@@ -16,31 +17,18 @@ def of_file(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def of_json(value: Any) -> str:
+def of_json(value: object) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
 
-def of_data(*parts: Any) -> str:
-    """Of arrays, sparse matrices and Arrow columns. Blocks of rows are hashed on all threads, then their digests."""
+def of_data(*parts: "Matrix | Column | None") -> str:
+    """Blocks of rows are hashed on all threads, and then their digests."""
+    arrays = [array for part in parts if part is not None for array in _arrays_of(part)]
     digest = hashlib.sha256()
-    for array in (array for part in parts if part is not None for array in _arrays(part)):
+    for array in arrays:
         digest.update(f"{array.dtype.str}{array.shape}".encode())
         digest.update(b"".join(_block_digests(array)))
     return digest.hexdigest()
-
-
-def _block_digests(array: np.ndarray) -> list[bytes]:
-    return storage.each_row_block(lambda rows: hashlib.sha256(np.ascontiguousarray(array[rows]).data).digest(), array)
-
-
-def _arrays(part: Any) -> list[np.ndarray]:
-    if isinstance(part, np.ndarray):
-        return [part]
-    if hasattr(part, "indptr"):
-        return [np.array(part.shape), np.asarray(part.indptr, np.int64), np.asarray(part.indices, np.int32), part.data]
-    from umapcli.columns import arrow
-
-    return arrow.content(part)
 
 
 def of_columns(features: Features) -> str:
@@ -48,3 +36,20 @@ def of_columns(features: Features) -> str:
     kept = features.rows.kept
     described = [features.rows.id_name, *(f"{name} {column.type}" for name, column in kept.items())]
     return of_json([described, of_data(*kept.values(), features.target, features.rows.numbers)])
+
+
+def _block_digests(array: NDArray) -> list[bytes]:
+    def hash_block(rows: slice) -> bytes:
+        return hashlib.sha256(np.ascontiguousarray(array[rows]).data).digest()
+
+    return storage.each_row_block(hash_block, array)
+
+
+def _arrays_of(part: "Matrix | Column") -> list[NDArray]:
+    if isinstance(part, np.ndarray):
+        return [part]
+    if hasattr(part, "indptr"):
+        return [np.array(part.shape), np.asarray(part.indptr, np.int64), np.asarray(part.indices, np.int32), part.data]
+    from umapcli.columns import arrow
+
+    return arrow.content(part)

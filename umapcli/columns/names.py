@@ -12,3 +12,21 @@ ACQUISITION_TIME = re.compile(
 def is_acquisition_time(name: str) -> bool:
     """Whether the column tells when an instrument saw each row, which says nothing of the row itself."""
     return ACQUISITION_TIME.fullmatch(name.strip()) is not None
+
+
+def made_unique(names: list[str]) -> list[str]:
+    """Repeats get -1, -2 and so on, as scanpy names them."""
+    taken = set(names)
+    if len(taken) == len(names):
+        return names
+    n_repeats: dict[str, int] = {}
+    unique = []
+    for name in names:
+        new_name = name
+        while name in n_repeats and new_name in taken:
+            n_repeats[name] += 1
+            new_name = f"{name}-{n_repeats[name]}"
+        n_repeats.setdefault(name, 0)
+        taken.add(new_name)
+        unique.append(new_name)
+    return unique

@@ -1,72 +1,55 @@
 """From a path and the selecting options to checked `Features`, whatever the format."""
 
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
-from typing import Any
-
-import numpy as np
-from numpy.typing import NDArray
 
 from umapcli import digests
 from umapcli.artifacts import Features, Rows
 from umapcli.errors import DataError, InputError
-from umapcli.io.arrays import npy
+from umapcli.io.arrays import npy, npz
 from umapcli.io.formats import format_of, translating
-from umapcli.io.source import LoadedMatrix, MatrixChoice, MatrixRequest, Source
-from umapcli.numerics import storage
+from umapcli.io.selecting import cell_measures
+from umapcli.io.selecting.cell_measures import CellMeasures
+from umapcli.io.selecting.features import select_features
+from umapcli.io.selecting.rows import EVERYTHING_ELSE, ColumnReader, columns_in_other_use
+from umapcli.io.selecting.transposed import TransposedSource
+from umapcli.io.source import FORMAT_OPTIONS, LoadedMatrix, MatrixChoice, MatrixRequest, Source
 from umapcli.options.declaring import split_names
 from umapcli.options.reading import SelectOptions
-from umapcli.report import Report, counted, listed
+from umapcli.report import Report, counted
 from umapcli.stages.validate import Intent, validate
+from umapcli.stages.validate.invalid import ReadingFacts
+from umapcli.stages.validate.subset import take_rows
+from umapcli.types import Column
 
-# Row numbers are 32-bit.
+# Row numbers are 32-bit, and kernels pad them to whole blocks.
 MAX_ROWS = 2**31 - 1024
-LARGEST = float(np.finfo(np.float32).max)
-MAX_LISTED_IN_RECORD = 10_000
 
 
 def open_source(path: Path, select: SelectOptions) -> Source:
     format_name = format_of(path)
     with translating(path):
-        if format_name == "NPY":
-            return npy.NpySource(path, select)
-        if format_name == "NPZ":
-            return npy.NpzSource(path, select)
-        if format_name == "folder":
-            return _open_folder(path, select)
-        if format_name in ("HDF5", "Matrix Market"):
-            from umapcli.io import single_cell
-
-            return single_cell.open_file(path, select, format_name)
-        from umapcli.io import tables
-
-        return tables.open_file(path, select, format_name)
+        return adapt(_open_folder(path, select) if format_name == "folder" else _open_file(path, select, format_name))
 
 
 def adapt(source: Source) -> Source:
-    """What `open_source` does to any source that it has opened, for one that holds data in memory."""
-    return source
-
-
-def _open_folder(path: Path, select: SelectOptions) -> Source:
-    from umapcli.io import single_cell, tables
-
-    source = single_cell.open_folder(path, select) or tables.open_folder(path, select)
-    if source is None:
-        raise InputError(
-            f"{path}: the folder holds no Parquet or Arrow shards, Zarr store or matrix.mtx. Name a file in it."
-        )
+    """Refuse the options that the format cannot use, and apply --transpose. `open_source` does this itself."""
+    unusable = tuple(name for name in FORMAT_OPTIONS if name not in source.format_options)
+    source.select.refuse_given(unusable, f"has no use for {source.name}, which is {source.format}. Leave it out.")
+    if source.select.transpose and not isinstance(source, TransposedSource):
+        return TransposedSource(source)
     return source
 
 
 def choose(source: Source, request: MatrixRequest, report: Report) -> MatrixChoice:
+    """Which matrix will be embedded. Nothing large is read."""
     with translating(source.path):
-        choice = source.choose(request)
+        choice = source.choose(request._replace(reserved=(*request.reserved, *columns_in_other_use(source))))
     n_rows, n_columns = choice.candidate.shape
     if n_rows == 0 or n_columns == 0:
-        raise source.error(
-            f"{choice.candidate.name} has no {'columns' if n_rows else 'rows'}. Check the step that wrote it."
-        )
+        lacking = "columns" if n_rows else "rows"
+        raise source.error(f"{choice.candidate.name} has no {lacking}. Check the step that wrote it.")
     if n_rows > MAX_ROWS:
         raise source.error(f"{n_rows:,} rows, where at most {MAX_ROWS:,} are supported. Embed a sample.")
     for note in choice.notes:
@@ -85,160 +68,96 @@ def read_features(
 def load_features(
     source: Source, choice: MatrixChoice, request: MatrixRequest, report: Report, intent: Intent | None = None
 ) -> Features:
-    """With an `intent`, what is in doubt for that use is refused."""
-    select, target, is_distances = source.select, request.target, request.is_precomputed
-    with translating(source.path):
-        rows = read_rows(source, choice.candidate.shape[0])
-        labels = None if target is None else read_column(source, target, rows.count, "--target")
-        wanted = _matching_rows(source, rows.count)
-        loaded = select_columns(source, choice, source.load(choice))
-    is_invalid = _invalid_rows(loaded, allow_infinity=is_distances) & wanted
-    if is_invalid.any():
-        _drop_or_refuse(source, loaded, rows, np.flatnonzero(is_invalid), report)
-    matrix, kept = loaded.matrix, np.flatnonzero(wanted & ~is_invalid) if select.takes_subset else None
-    if kept is not None and len(kept) < rows.count:
-        if choice.kind == "neighbors" or len(kept) == 0:
-            raise source.error(
-                "neighbour lists cannot be subset." if len(kept) else "no valid row is left. Check the data."
-            )
-        report.note(f"Embedding {len(kept):,} of {counted(rows.count, 'row')}.")
-        matrix, rows = storage.take_rows(matrix, kept), rows.take(kept)
-        matrix, labels = matrix[:, kept] if is_distances else matrix, None if labels is None else labels.take(kept)
-    name = choice.candidate.name
-    features = Features(
-        matrix,
-        rows,
-        loaded.names,
-        choice.kind,
-        name,
-        "",
-        choice.has_pca,
-        labels,
-        loaded.neighbor_indices,
-        choice.usual_cofactor,
-    )
+    """Invalid values and the source's own doubts are refused; with an `intent`, so is all in doubt for that use."""
+    features, facts = _load_selection(source, choice, request, report)
     try:
-        return validate(features, select, intent, choice.doubts, report)
+        features = validate(features, source.select, intent, choice.doubts, report, facts)
     except DataError as error:
         raise source.error(str(error)) from error
+    n_in_file = choice.candidate.shape[0]
+    if features.rows.count < n_in_file:
+        report.note(f"Embedding {features.rows.count:,} of {counted(n_in_file, 'row')}.")
+    return features
 
 
 def read_rows(source: Source, count: int, with_kept: bool = True) -> Rows:
-    select = source.select
-    named = (select.id, read_column(source, select.id, count, "--id")) if select.id else source.ids()
-    rows = Rows(count) if named is None else Rows(count, _column_name(source, named[0]), named[1])
-    if not with_kept:
-        return rows
-    kept = {_column_name(source, name): read_column(source, name, count, "--keep") for name in split_names(select.keep)}
-    if rows.id_name in kept and (rows.ids is None or not kept.pop(rows.id_name).equals(rows.ids)):
-        raise source.error(
-            f"the kept column {rows.id_name!r} has the name of the ids. Pass --id {rows.id_name} instead."
-        )
-    return replace(rows, kept=kept)
+    """The ids and kept columns of all rows. The matrix is loaded only if a kept column is computed from it."""
+    kept = split_names(source.select.keep) if with_kept else []
+    needs_matrix = any(name in (EVERYTHING_ELSE, *cell_measures.NAMES) and not source.has_column(name) for name in kept)
+    if needs_matrix:
+        choice = choose(source, MatrixRequest(), Report())
+        reader = ColumnReader(source, count, CellMeasures(source, choice, lambda: source.load(choice)))
+        return reader.with_kept(reader.named_rows(), choice)
+    reader = ColumnReader(source, count)
+    return reader.with_kept(reader.named_rows(), choice=None) if kept else reader.named_rows()
 
 
-def read_column(source: Source, name: str, count: int, option: str) -> Any:
-    """One of the file's columns, or a `.npy` file of one value a row."""
+def read_column(source: Source, name: str, count: int, option: str) -> Column:
+    """One of the file's columns, or a `.npy` file of one value a row. `option` is the flag that named it."""
+    return ColumnReader(source, count).column(name, option)
+
+
+def _load_selection(
+    source: Source, choice: MatrixChoice, request: MatrixRequest, report: Report
+) -> tuple[Features, ReadingFacts]:
+    """The columns come first, so that a mistyped name is refused before a large matrix is read."""
+
+    @cache
+    def load() -> LoadedMatrix:
+        return source.load(choice)
+
     with translating(source.path):
-        if name in source.column_names():
-            column = source.column(name)
-        elif name.endswith(".npy"):
-            from umapcli.columns import arrow
+        reader = ColumnReader(source, choice.candidate.shape[0], CellMeasures(source, choice, load))
+        rows = reader.with_kept(reader.named_rows(), choice)
+        target = None if request.target is None else reader.column(request.target, "--target")
+        wanted = reader.rows_wanted(rows, report) if source.select.where else None
+        loaded = select_features(source, choice, load())
+    features = Features(
+        matrix=loaded.matrix,
+        rows=rows,
+        names=loaded.names,
+        kind="array" if source.select.unpack_bits else choice.kind,
+        selection=choice.candidate.name,
+        has_pca=choice.has_pca,
+        target=target,
+        neighbor_indices=loaded.neighbor_indices,
+        usual_cofactor=choice.usual_cofactor,
+    )
+    if wanted is not None:
+        with translating(source.path):
+            features = take_rows(features, wanted, request.is_precomputed)
+    return features, ReadingFacts(holds_distances=request.is_precomputed, faults=loaded.faults)
 
-            with translating(Path(name)):
-                column = arrow.from_numpy(npy.map_array(Path(name), "biufUS").reshape(-1))
-        else:
-            names = source.column_names()
-            remedy = f"one of: {listed(names, 20)}" if names else "a .npy file with one value a row."
-            raise source.error(f"no column {name!r}. Pass {option} {remedy}")
-    if len(column) != count:
-        raise source.error(
-            f"has {counted(count, 'row')}, but {name} has {counted(len(column), 'value')}. "
-            f"Pass {option} a matching column."
+
+def _open_file(path: Path, select: SelectOptions, format_name: str) -> Source:
+    """Most readers are slow to import, so each waits until a file needs it."""
+    if format_name == "NPY":
+        return npy.open_file(path, select)
+    if format_name == "NPZ":
+        return npz.open_file(path, select)
+    if format_name == "safetensors":
+        from umapcli.io.arrays.tensors import SafetensorsSource
+
+        return SafetensorsSource(path, select)
+    if format_name == "FCS":
+        from umapcli.io.fcs.source import FcsSource
+
+        return FcsSource(path, select)
+    if format_name in ("HDF5", "Matrix Market"):
+        from umapcli.io import single_cell
+
+        return single_cell.open_file(path, select, format_name)
+    from umapcli.io import tables
+
+    return tables.open_file(path, select, format_name)
+
+
+def _open_folder(path: Path, select: SelectOptions) -> Source:
+    from umapcli.io import single_cell, tables
+
+    source = single_cell.open_folder(path, select) or tables.open_folder(path, select)
+    if source is None:
+        raise InputError(
+            f"{path}: the folder holds no Parquet or Arrow shards, Zarr store or matrix.mtx. Name a file in it."
         )
-    return column
-
-
-def select_columns(source: Source, choice: MatrixChoice, loaded: LoadedMatrix) -> LoadedMatrix:
-    """Apply --dims, and --columns where the source has not."""
-    select, matrix, names = source.select, loaded.matrix, loaded.names
-    if select.columns and choice.kind != "table":
-        if names is None:
-            raise source.error(
-                f"the columns of {choice.candidate.name} have no names. Pass --dims N instead of --columns."
-            )
-        chosen = set(source.matching(split_names(select.columns), names))
-        places = [at for at, name in enumerate(names) if name in chosen]
-        matrix, names = matrix[:, places], [names[at] for at in places]
-    columns = select.column_range
-    if columns and columns.stop > matrix.shape[1]:
-        raise source.error(
-            f"{choice.candidate.name} has only {counted(matrix.shape[1], 'column')}. Pass a smaller --dims."
-        )
-    if columns and columns.stop - columns.start < matrix.shape[1]:
-        matrix, names = matrix[:, columns], names and names[columns]
-    return loaded._replace(matrix=matrix, names=names)
-
-
-def _column_name(source: Source, name: str) -> str:
-    return Path(name).stem.rpartition(".")[2] if name.endswith(".npy") and name not in source.column_names() else name
-
-
-def _matching_rows(source: Source, count: int) -> NDArray[np.bool_]:
-    wanted = np.ones(count, bool)
-    for name, _, value in source.select.conditions:
-        from umapcli.columns import arrow
-
-        column = read_column(source, name, count, "--where")
-        matches = arrow.equal_to(column, value)
-        if not matches.any():
-            matches = np.any([arrow.equal_to(column, item) for item in value.split(",")], axis=0)
-        if not (wanted := wanted & matches).any():
-            others = listed(arrow.as_text(column).unique().to_pylist())
-            raise source.error(f"no row is left where {name}={value}. That column holds: {others}")
-    return wanted
-
-
-def _invalid_rows(loaded: LoadedMatrix, allow_infinity: bool) -> NDArray[np.bool_]:
-    matrix = loaded.matrix
-    is_dense, invalid = isinstance(matrix, np.ndarray), np.zeros(matrix.shape[0], bool)
-    values = matrix if is_dense else matrix.data
-
-    def check(part: slice) -> None:
-        block = values[part]
-        if float(block.min()) >= -LARGEST and float(block.max()) <= LARGEST:
-            return
-        is_bad = ~_is_valid(block) & ~(np.isposinf(block) & allow_infinity)
-        if loaded.neighbor_indices is not None:
-            is_bad &= loaded.neighbor_indices[part] >= 0
-        if is_dense:
-            invalid[part] = is_bad.any(axis=1)
-        else:
-            invalid[np.searchsorted(matrix.indptr, part.start + np.flatnonzero(is_bad), side="right") - 1] = True
-
-    if values.dtype.kind == "f":
-        storage.each_row_block(check, values)
-    return invalid
-
-
-def _is_valid(values: NDArray) -> NDArray[np.bool_]:
-    return np.abs(values.astype(np.float64)) <= LARGEST
-
-
-def _drop_or_refuse(source: Source, loaded: LoadedMatrix, rows: Rows, invalid: NDArray, report: Report) -> None:
-    if source.select.drop_invalid:
-        ids = [
-            label if isinstance(label := rows.label(row), int) else str(label) for row in invalid[:MAX_LISTED_IN_RECORD]
-        ]
-        report.warn(f"Leaving out {counted(len(invalid), 'invalid row')}: {listed(ids)}.")
-        report.diagnostics |= {"n_dropped_rows": len(invalid), "dropped_rows": ids}
-        return
-    row = loaded.matrix[invalid[:1]]
-    values = (row if isinstance(row, np.ndarray) else row.toarray())[0]
-    column = int(_is_valid(values).argmin())
-    value = "a missing value or NaN" if np.isnan(values[column]) else f"{values[column]} (infinite, or beyond float32)"
-    fault = (loaded.faults or {}).get(
-        int(invalid[0])
-    ) or f"{value} in column {repr(loaded.names[column]) if loaded.names else column}"
-    more = f", and {counted(len(invalid) - 1, 'more row')} like it" if len(invalid) > 1 else ""
-    raise source.error(f"{rows.describe(invalid[0])} has {fault}{more}. Correct the data, or pass --drop-invalid.")
+    return source

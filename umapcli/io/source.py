@@ -1,14 +1,21 @@
 """What every input format offers: candidate matrices, a choice among them, and columns that describe the rows."""
 
+import shlex
 from abc import ABC, abstractmethod
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
+
+from numpy.typing import NDArray
 
 from umapcli.artifacts import MatrixKind
 from umapcli.errors import InputError
 from umapcli.options.reading import SelectOptions
 from umapcli.report import listed
+from umapcli.types import Column, Matrix
+
+# The options that only some formats can use.
+FORMAT_OPTIONS = ("use", "header", "skip_lines", "decimal", "feature_type")
 
 
 class MatrixInfo(NamedTuple):
@@ -19,7 +26,7 @@ class MatrixInfo(NamedTuple):
 
 
 class MatrixRequest(NamedTuple):
-    """What the rest of the command means for the choice of a matrix."""
+    """What the rest of the command means for the choice of a matrix. Records store these fields."""
 
     accepts_pca: bool = True
     is_precomputed: bool = False
@@ -32,7 +39,7 @@ class MatrixRequest(NamedTuple):
 class MatrixChoice(NamedTuple):
     candidate: MatrixInfo
     notes: tuple[str, ...] = ()
-    kind: MatrixKind = "array"
+    kind: MatrixKind = "array"  # a source applies --columns itself to a "table", and to nothing else
     columns: list[str] | None = None  # of a wide table
     has_pca: bool = False
     doubts: tuple[str, ...] = ()  # each a fact and its remedy; they are refused together with those about the values
@@ -40,17 +47,17 @@ class MatrixChoice(NamedTuple):
 
 
 class LoadedMatrix(NamedTuple):
-    matrix: Any
-    names: list[str] | None = None
+    matrix: Matrix
+    names: list[str] | None = None  # of the columns
     faults: dict[int, str] | None = None  # why some rows hold NaN, where the file does not
-    neighbor_indices: Any = None
+    neighbor_indices: NDArray | None = None  # as in `Features`
 
 
 class Source(ABC):
     """An open input. Nothing large is read before `load`."""
 
     format = ""
-    # Which of `use`, `header`, `skip_lines`, `decimal` and `feature_type` mean something for this input.
+    # Those of FORMAT_OPTIONS that mean something for this input. Giving another is refused.
     format_options: tuple[str, ...] = ("use",)
 
     def __init__(self, path: Path | None, select: SelectOptions) -> None:
@@ -62,14 +69,22 @@ class Source(ABC):
         """For messages."""
         return str(self.path or "data")
 
-    @abstractmethod
-    def candidates(self) -> list[MatrixInfo]: ...
+    @property
+    def requested_ids(self) -> str | None:
+        """The column that the user wants the rows named by."""
+        return self.select.id
 
     @abstractmethod
-    def choose(self, request: MatrixRequest) -> MatrixChoice: ...
+    def candidates(self) -> list[MatrixInfo]:
+        """Every matrix that could be embedded."""
 
     @abstractmethod
-    def load(self, choice: MatrixChoice) -> LoadedMatrix: ...
+    def choose(self, request: MatrixRequest) -> MatrixChoice:
+        """The one that the options name, or else the evident one."""
+
+    @abstractmethod
+    def load(self, choice: MatrixChoice) -> LoadedMatrix:
+        """All of its rows."""
 
     def n_rows(self) -> int:
         return self.candidates()[0].shape[0]
@@ -77,15 +92,18 @@ class Source(ABC):
     def column_names(self) -> list[str]:
         return []
 
-    def column(self, name: str) -> Any:
-        """One of `column_names`, as an Arrow chunked array."""
+    def has_column(self, name: str) -> bool:
+        return name in self.column_names()
+
+    def column(self, name: str) -> Column:
+        """One for which `has_column` holds."""
         raise KeyError(name)
 
-    def ids(self) -> tuple[str, Any] | None:
+    def ids(self) -> tuple[str, Column] | None:
         """The name and values of the file's own ids."""
         return None
 
-    def gene(self, name: str) -> Any | None:
+    def gene(self, name: str) -> NDArray | None:
         """One gene's values, in a format that has genes."""
         return None
 
@@ -104,18 +122,35 @@ class Source(ABC):
         matches = exact or [candidate for candidate in candidates if candidate.name.partition("/")[2] == name]
         if len(matches) != 1:
             fact = f"{name!r} could be several matrices" if matches else f"no matrix {name!r}"
-            raise self.error(f"{fact}. Pass --use one of: {listed(c.name for c in matches or candidates)}")
+            raise self.error(f"{fact}. Pass --use one of: {offered([other.name for other in matches or candidates])}")
         return matches[0]
 
-    def matching(self, patterns: list[str], names: list[str]) -> list[str]:
-        """The names that --columns selects, in the order of its patterns."""
-        chosen, present = list[str](), set(names)
+    def matching(self, patterns: list[str], names: list[str], option: str = "--columns") -> list[str]:
+        """The names that an option selects, in the order of its patterns."""
+        present = set(names)
+        chosen: list[str] = []
         for pattern in patterns:
-            matches = [pattern] if pattern in present else [name for name in names if fnmatchcase(name, pattern)]
+            matches = [pattern] if pattern in present else names_like(pattern, names)
             if not matches:
-                raise self.error(f"no column matches {pattern!r}. Pass --columns from: {listed(names)}")
+                raise self.error(f"no column matches {pattern!r}. Pass {option} from: {offered(names)}")
             chosen += matches
         return list(dict.fromkeys(chosen))
 
+    def require_columns(self, needed: list[str], names: list[str]) -> None:
+        """Refuse an input that lacks some of a model's columns."""
+        present = set(names)
+        missing = [repr(name) for name in needed if name not in present]
+        if missing:
+            raise self.error(f"the model needs the column {listed(missing)}. Add it, or correct its name.")
+
     def error(self, text: str) -> InputError:
         return InputError(f"{self.name}: {text}")
+
+
+def names_like(pattern: str, names: list[str]) -> list[str]:
+    return [name for name in names if fnmatchcase(name, pattern)]
+
+
+def offered(names: list[str], at_most: int = 8) -> str:
+    """Values for an option, as they would be typed in a shell."""
+    return listed([shlex.quote(name) for name in names if name], at_most)

@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from umapcli.errors import UmapcliError
 from umapcli.io import sparse
 from umapcli.io.arrays.shapes import REAL_KINDS, as_candidate, flattening_notes
+from umapcli.io.formats import translating
 from umapcli.io.source import LoadedMatrix, MatrixChoice, MatrixInfo, MatrixRequest, Source
 from umapcli.options.declaring import split_names
 from umapcli.options.reading import SelectOptions
-from umapcli.report import counted, listed
+from umapcli.report import counted
 from umapcli.types import Column, Matrix
 
 
@@ -44,9 +44,7 @@ class ArraySource(Source):
             columns = self.matching(split_names(self.select.columns), self.names)
         else:
             columns = request.features or [name for name in self.names if name not in request.reserved]
-        missing = sorted(set(columns) - set(self.names))
-        if missing:
-            raise self.error(f"the model needs the column {listed(map(repr, missing))}. Add it, or correct its name.")
+        self.require_columns(columns, self.names)
         return MatrixChoice(candidate._replace(shape=(candidate.shape[0], len(columns))), kind="table", columns=columns)
 
     def load(self, choice: MatrixChoice) -> LoadedMatrix:
@@ -78,9 +76,5 @@ class ArraySource(Source):
     def _sparse(self, matrix: Matrix) -> Matrix:
         if matrix.ndim != 2:
             raise self.error(f"a sparse array of shape {matrix.shape} is no matrix. Reshape it to rows by columns.")
-        try:
+        with translating(None):
             return sparse.from_scipy(matrix)
-        except UmapcliError as error:
-            raise self.error(str(error)) from error
-        except ValueError as error:
-            raise self.error(f"the sparse matrix is malformed ({error}). Build it again.") from error

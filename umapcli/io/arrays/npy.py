@@ -1,166 +1,142 @@
-"""NPY files, memory-mapped, and NPZ files from numpy or scipy."""
+"""numpy's own format, alone or as the members of an NPZ. Every declared size is checked before anything is read."""
 
+import io
 import math
+import tokenize
 import zipfile
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from umapcli.errors import InputError
-from umapcli.io import sparse
+from umapcli.errors import DataError, InputError
+from umapcli.io.arrays.shapes import REAL_KINDS, as_candidate, flattening_notes
 from umapcli.io.source import LoadedMatrix, MatrixChoice, MatrixInfo, MatrixRequest, Source
 from umapcli.numerics import storage
 from umapcli.options.reading import SelectOptions
-from umapcli.report import listed
 
-NEIGHBOR_LISTS = [("knn_indices", "knn_distances"), ("knn_indices", "knn_dists"), ("indices", "distances")]
-ID_ARRAYS = ("id", "ids")
-
-
-def read_header(file: IO[bytes]) -> tuple[tuple[int, ...], np.dtype, bool]:
-    """The shape, the type, and whether the order is Fortran's."""
-    is_first_version = np.lib.format.read_magic(file) == (1, 0)
-    shape, is_fortran, dtype = (
-        np.lib.format.read_array_header_1_0 if is_first_version else np.lib.format.read_array_header_2_0
-    )(file)
-    return shape, dtype, is_fortran
+# numpy's own limit. A header is a Python literal, and parsing a long one is costly.
+MAX_HEADER_BYTES = 10_000
+# No stream of deflate expands further than this.
+MAX_DEFLATE_RATIO = 1032
+# An array beyond both bounds is all but constant, and would only fill the memory or the disk.
+MAX_INFLATED_BYTES = 1 << 30
+MAX_INFLATION = 500
+ENCRYPTED_FLAG = 1
+# macOS's archiver adds a file of attributes here for each real one.
+ATTRIBUTES_FOLDER = "__MACOSX/"
 
 
-def member_headers(path: Path) -> dict[str, tuple[tuple[int, ...], np.dtype]]:
-    """The shape and type of each array in an NPZ."""
-    headers = {}
-    with zipfile.ZipFile(path) as archive:
-        for member in filter(lambda name: name.endswith(".npy"), archive.namelist()):
-            with archive.open(member) as file:
-                headers[member.removesuffix(".npy")] = read_header(file)[:2]
-    return headers
+class Header(NamedTuple):
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    is_fortran: bool
+
+    @property
+    def n_bytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
 
 
-def map_array(path: Path, kinds: str = "biuf") -> NDArray:
-    with path.open("rb") as file:
-        shape, dtype, is_fortran = read_header(file)
-        offset = file.tell()
-    missing = offset + math.prod(shape) * dtype.itemsize - path.stat().st_size
-    if dtype.hasobject:
-        raise InputError(
-            f"{path}: an object array, which only unpickling could read. Save it with a numeric or str dtype."
-        )
-    if dtype.kind not in kinds:
-        raise InputError(f"{path}: holds {dtype}, not real numbers. Save a numeric array.")
-    if missing > 0:
-        raise InputError(f"{path}: truncated, {missing:,} bytes short of its header's shape. Write or copy it again.")
-    with path.open("rb") as file:
-        return storage.map_file(file, offset, shape, dtype, is_fortran)
-
-
-def _candidate(name: str, shape: tuple[int, ...], dtype: np.dtype) -> MatrixInfo:
-    return MatrixInfo(name, (shape[0] if shape else 1, math.prod(shape[1:])), dtype.name)
-
-
-def _flattening(shape: tuple[int, ...]) -> tuple[str, ...]:
-    return () if len(shape) == 2 else (f"Reading the {shape} array as rows of {math.prod(shape[1:])} values.",)
+class ArrayInfo(NamedTuple):
+    shape: tuple[int, ...]
+    dtype: np.dtype
 
 
 class NpySource(Source):
     format = "NPY"
 
-    def __init__(self, path: Path, select: SelectOptions) -> None:
+    def __init__(self, path: Path, select: SelectOptions, array: NDArray) -> None:
         super().__init__(path, select)
-        self.array = map_array(path)
+        self.array = array
 
     def candidates(self) -> list[MatrixInfo]:
-        return [_candidate("array", self.array.shape, self.array.dtype)]
+        return [as_candidate("array", self.array.shape, self.array.dtype.name)]
 
     def choose(self, request: MatrixRequest) -> MatrixChoice:
-        return MatrixChoice(self.named(self.select.use or "array"), _flattening(self.array.shape))
+        return MatrixChoice(self.named(self.select.use or "array"), notes=flattening_notes(self.array.shape))
 
     def load(self, choice: MatrixChoice) -> LoadedMatrix:
         return LoadedMatrix(self.array.reshape(choice.candidate.shape))
 
 
-class NpzSource(Source):
-    format = "NPZ"
+def open_file(path: Path, select: SelectOptions) -> Source:
+    """An array with named fields is a table."""
+    array = map_array(path, REAL_KINDS + "V")
+    if array.dtype.kind in REAL_KINDS:
+        return NpySource(path, select, array)
+    from umapcli.io.arrays import structured
 
-    def __init__(self, path: Path, select: SelectOptions) -> None:
-        super().__init__(path, select)
-        self.headers = member_headers(path)
-        self.arrays = np.load(path)
-        self.is_sparse = {"format", "shape", "data"} <= self.headers.keys()
-        self.lists = next((pair for pair in NEIGHBOR_LISTS if set(pair) <= self.headers.keys()), None)
+    return structured.open_table(path, select, array)
 
-    def candidates(self) -> list[MatrixInfo]:
-        if self.is_sparse:
-            (n_stored, *_), dtype = self.headers["data"]
-            return [_candidate("matrix", tuple(self.arrays["shape"].tolist()), dtype)._replace(n_stored=n_stored)]
-        numeric = {name: header for name, header in self.headers.items() if header[1].kind in "biuf" and header[0]}
-        wide = {name: header for name, header in numeric.items() if len(header[0]) > 1}
-        return [_candidate(name, *header) for name, header in (wide or numeric).items()]
 
-    def choose(self, request: MatrixRequest) -> MatrixChoice:
-        candidates = self.candidates()
-        if self.lists and not self.select.use:
-            if not request.is_precomputed:
-                raise self.error("holds neighbour lists. Pass --metric precomputed.")
-            return MatrixChoice(
-                self.named(self.lists[1]), (f"Using the neighbour lists {' and '.join(self.lists)}.",), "neighbors"
+def read_header(file: IO[bytes]) -> Header:
+    """Leaves the file at the first value."""
+    version = np.lib.format.read_magic(file)
+    is_first_version = version == (1, 0)
+    length_field = file.read(2 if is_first_version else 4)
+    length = int.from_bytes(length_field, "little")
+    if length > MAX_HEADER_BYTES:
+        raise DataError(
+            f"an array's header declares {length:,} bytes, where at most {MAX_HEADER_BYTES:,} are read. "
+            "Save a plain numeric array."
+        )
+    parse = np.lib.format.read_array_header_1_0 if is_first_version else np.lib.format.read_array_header_2_0
+    text = io.BytesIO(length_field + file.read(length))
+    try:
+        shape, is_fortran, dtype = parse(text)
+    except (tokenize.TokenError, MemoryError) as error:  # Python's parser gives the latter for deep nesting
+        raise ValueError("the header cannot be parsed") from error
+    if min(shape, default=0) < 0 or dtype.shape:
+        raise ValueError(f"the header declares the shape {shape} of {dtype}")
+    return Header(shape=shape, dtype=dtype, is_fortran=is_fortran)
+
+
+def map_array(path: Path, kinds: str = REAL_KINDS) -> NDArray:
+    """Read-only. `kinds` are the `dtype.kind` letters that are accepted."""
+    with path.open("rb") as file:
+        header = read_header(file)
+        if header.dtype.hasobject:
+            raise InputError(
+                f"{path}: an object array, which only unpickling could read. Save it with a numeric or str dtype."
             )
-        if not candidates:
-            raise self.error(
-                f"no numeric array among: {listed(self.headers)}. Object arrays are never unpickled; save numbers."
+        if header.dtype.kind not in kinds or not header.dtype.itemsize:
+            raise InputError(f"{path}: holds {header.dtype}, not real numbers. Save a numeric array.")
+        n_missing = file.tell() + header.n_bytes - path.stat().st_size
+        if n_missing > 0:
+            raise InputError(
+                f"{path}: truncated, {n_missing:,} bytes short of its header's shape. Write or copy it again."
             )
-        if len(candidates) > 1 and not self.select.use:
-            raise self.error(f"holds several arrays. Pass --use one of: {listed(c.name for c in candidates)}")
-        chosen = self.named(self.select.use) if self.select.use else candidates[0]
-        if self.is_sparse:
-            return MatrixChoice(chosen)
-        said = () if self.select.use or len(self.headers) == 1 else (f"Using the array {chosen.name!r}.",)
-        return MatrixChoice(chosen, said + _flattening(self.headers[chosen.name][0]))
+        return storage.map_file(file, file.tell(), header.shape, header.dtype, header.is_fortran)
 
-    def load(self, choice: MatrixChoice) -> LoadedMatrix:
-        if self.is_sparse:
-            return LoadedMatrix(self._sparse(choice.candidate.shape))
-        matrix = self.arrays[choice.candidate.name].reshape(choice.candidate.shape)
-        if self.lists is None or choice.kind != "neighbors":
-            return LoadedMatrix(matrix)
-        indices = self.arrays[self.lists[0]]
-        if indices.shape != matrix.shape or indices.dtype.kind not in "iu":
-            raise self.error(f"{self.lists[0]} must be integers in the shape of {self.lists[1]}.")
-        return LoadedMatrix(matrix, neighbor_indices=indices.astype(np.int64))
 
-    def n_rows(self) -> int:
-        return self.choose(MatrixRequest(is_precomputed=True)).candidate.shape[0]
+def member_headers(path: Path) -> dict[str, ArrayInfo]:
+    """The shape and type of each array in an NPZ, which is known to be able to hold them."""
+    archive_bytes = path.stat().st_size
+    headers = {}
+    with zipfile.ZipFile(path) as archive:
+        for member in archive.infolist():
+            if not member.filename.endswith(".npy") or member.filename.startswith(ATTRIBUTES_FOLDER):
+                continue
+            _check_member(member, archive_bytes)
+            with archive.open(member) as file:
+                header = read_header(file)
+                if not header.dtype.hasobject and file.tell() + header.n_bytes > member.file_size:
+                    raise ValueError(f"{member.filename} is too short for the shape {header.shape}")
+            headers[member.filename.removesuffix(".npy")] = ArrayInfo(header.shape, header.dtype)
+    return headers
 
-    def column_names(self) -> list[str]:
-        lengths, own = {c.shape[0] for c in self.candidates()}, ("data", "indices", "indptr", "shape", "row", "col")
-        return [
-            name
-            for name, (shape, dtype) in self.headers.items()
-            if len(shape) == 1
-            and shape[0] in lengths
-            and dtype.kind in "biufUS"
-            and not (self.is_sparse and name in own)
-        ]
 
-    def column(self, name: str) -> Any:
-        from umapcli.columns import arrow
-
-        return arrow.from_numpy(self.arrays[name])
-
-    def ids(self) -> tuple[str, Any] | None:
-        return next(((name, self.column(name)) for name in self.column_names() if name in ID_ARRAYS), None)
-
-    def _sparse(self, shape: tuple[int, int]) -> Any:
-        import scipy.sparse
-
-        layout = self.arrays["format"].astype(str).item()
-        if layout in ("csr", "csc"):
-            return sparse.from_stored(
-                {name: self.arrays[name] for name in ("data", "indices", "indptr")}, shape, layout == "csr"
-            )
-        matrix = scipy.sparse.load_npz(self.path)
-        if layout == "bsr":
-            matrix.check_format(full_check=True)
-        matrix = matrix.tocsr()
-        return sparse.from_stored(vars(matrix), shape, by_rows=True)
+def _check_member(member: zipfile.ZipInfo, archive_bytes: int) -> None:
+    if member.flag_bits & ENCRYPTED_FLAG:
+        raise DataError(f"{member.filename} is encrypted. Unpack it with its password, and name that file.")
+    if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+        raise DataError(f"{member.filename} is not compressed as numpy does it. Unpack it, and name that file.")
+    greatest_ratio = MAX_DEFLATE_RATIO if member.compress_type == zipfile.ZIP_DEFLATED else 1
+    if member.compress_size > archive_bytes or member.file_size > member.compress_size * greatest_ratio:
+        raise ValueError(f"{member.filename} declares {member.file_size:,} bytes, more than the file can hold")
+    if member.file_size > max(MAX_INFLATED_BYTES, MAX_INFLATION * archive_bytes):
+        raise DataError(
+            f"{member.filename} unpacks to {member.file_size:,} bytes, past the limit of {MAX_INFLATION} times the "
+            "file's size. Save it as a sparse matrix, or uncompressed."
+        )

@@ -1,0 +1,1 @@
+"""FCS, the format of flow, spectral and mass cytometers."""

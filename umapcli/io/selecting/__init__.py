@@ -1,0 +1,1 @@
+"""The selecting options, carried out once for every format."""
