@@ -72,11 +72,13 @@ def read_lines(path: Path, skipped: int = 0) -> Iterator[Line]:
         raise InputError(f"{path}: not UTF-8 text. Save it again as UTF-8 (in Excel, 'CSV UTF-8').") from error
 
 
-def split_rows(lines: Iterable[Line], separator: str) -> Iterator[Row]:
-    """A quote that starts a field protects separators and line breaks. Any other quote is an ordinary character."""
+def split_rows(lines: Iterable[Line], separator: str, width: int = 0) -> Iterator[Row]:
+    """A quote that starts a field protects separators and line breaks. Any other quote is an ordinary character.
+
+    `width` is the number of fields that the first row should have, if that is known.
+    """
     queue = _LineQueue(lines)
     padding = separator + " \t\r\n"
-    width = 0
     for line in queue:
         if not line.text.lstrip(padding):
             continue
@@ -136,7 +138,7 @@ def find_separator(path: Path, skipped: int = 0) -> str:
     if plausible:
         return max(plausible, key=plausible.__getitem__)
     # One column. Unquoted vectors may hold commas, but no tabs.
-    head = _head(path, skipped, "\t")
+    head = sample_rows(path, skipped, "\t")
     return "\t" if head and NUMBER_LIST.fullmatch(head[-1].fields[0]) else named
 
 
@@ -150,7 +152,7 @@ class _Fit(NamedTuple):
 
 def _fit(path: Path, skipped: int, separator: str, named: str) -> _Fit | None:
     """None if it cannot be the separator. `named` is the one that the file's name suggests."""
-    head = _head(path, skipped, separator)
+    head = sample_rows(path, skipped, separator)
     width = usual_width(head) if head else 0
     if width < 2:
         return None
@@ -168,7 +170,8 @@ def _fit(path: Path, skipped: int, separator: str, named: str) -> _Fit | None:
     return _Fit(regular_share, separator == "\t", sum(len(field) + 1 for field in numbers))
 
 
-def _head(path: Path, skipped: int, separator: str) -> list[Row]:
+def sample_rows(path: Path, skipped: int, separator: str) -> list[Row]:
+    """The first rows that are no comments."""
     lines = (line for line in read_lines(path, skipped) if not line.text.lstrip().startswith(COMMENT))
     head = first_rows(split_rows(lines, separator), MIN_HEAD_LINES, HEAD_LINES, HEAD_LENGTH)
     if len(head) > 1:

@@ -1,181 +1,280 @@
-"""CSV and TSV, plain or gzipped. The standard library names the separator, and Arrow does the reading."""
+"""Delimited text as a table. Opening it reads the first lines, and each pass takes only the columns asked for."""
 
-import re
+import codecs
+import math
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
+from numpy.typing import NDArray
 
-from umapcli.columns import arrow
-from umapcli.errors import InputError
 from umapcli.io import delimited
-from umapcli.io.delimited import HEAD_LINES, SEPARATORS
-from umapcli.io.tables import columns
-from umapcli.io.tables.table import as_typed
-from umapcli.options.declaring import split_names
-from umapcli.options.reading import SelectOptions
+from umapcli.io.tables import blocks, dialect, numerals, text_vectors
+from umapcli.io.tables.table import MAX_HEAD_ROWS, Head, Misfit, Table
+from umapcli.numerics import parallel, storage
+from umapcli.numerics.grouping import offsets
+from umapcli.options.reading import ReadOptions
+from umapcli.types import Column
 
-BLOCK_BYTES, MIN_BLOCK_LINES = 1 << 20, 512
-NUMBER = r"^\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*$"
-TOTAL = re.compile(r"\s*((grand )?totals?|sum):?\s*", re.I)
-MISSING = pyarrow.csv.ConvertOptions().null_values
+# Arrow spends some time on each column of each block, so a wide table needs large blocks.
+MIN_BLOCK_BYTES = 1 << 20
+MAX_BLOCK_BYTES = 128 << 20
+BLOCK_BYTES_PER_COLUMN = 4096
+# Marks of missing values that Arrow need not stop for. Any other takes a slower road.
+COMMON_MISSING = ["", "NA", "N/A", "#N/A", "NULL", "null"]
+# A caller who has asked for so many columns one by one will ask for more, which are then read along.
+PASSES_BEFORE_READING_ALONG = 2
+MAX_COLUMNS_READ_ALONG = 32
 
 
-def read_table(path: Path, select: SelectOptions) -> tuple[Any, tuple[str, ...]]:
-    """The table, and any choice that was made for the user."""
-    head = list(islice(delimited.lines(path, select.skip_lines), HEAD_LINES))
-    if not head:
-        raise InputError(f"{path}: the file holds no table. Check the step that wrote it.")
-    separator = delimited.separator(path, [line for _, line in head])
-    first = delimited.cells(head[0][1], separator)
-    filled = [sum(map(bool, delimited.cells(line, separator))) for _, line in head]
-    if 2 * filled[0] < max(filled):
-        table_line = next(number for (number, _), count in zip(head, filled, strict=True) if 2 * count >= max(filled))
-        raise InputError(
-            f"{path}: line {head[0][0]} ({_shown(head[0][1])}) looks like a title above the table. "
-            f"Pass --skip-lines {table_line - 1}."
+class _Block(NamedTuple):
+    numbers: NDArray[np.float64]  # (rows, numeric columns)
+    texts: list[pa.Array]
+    misfits: dict[str, Misfit]  # with rows counted within the block
+
+
+class _NumberStore(NamedTuple):
+    """The numeric columns of one pass."""
+
+    positions: dict[str, int]
+    blocks: list[NDArray[np.float64]]
+
+
+class TextTable(Table):
+    declares_types = False
+
+    def __init__(self, path: Path, options: ReadOptions) -> None:
+        self._path = path
+        self._decimal = options.decimal
+        self._dialect = dialect.detect(path, options)
+        self.names = self._dialect.names
+        self.notes = self._dialect.notes
+        self.index_names = _unnamed_leading(self.names)
+        # With one column, Arrow would take a line of spaces for a row.
+        self._is_regular = len(self.names) > 1
+        self._n_rows: int | None = None
+        self._n_passes = 0
+        self._texts: dict[str, Column] = {}
+        self._store = _NumberStore({}, [])
+        self._misfits: dict[str, Misfit] = {}
+
+    def n_rows(self) -> int:
+        return len(self._text(self.names[0])) if self._n_rows is None else self._n_rows
+
+    def head(self) -> Head:
+        return self._head
+
+    def type_of(self, name: str) -> pa.DataType:
+        return pa.float64() if name in self._head.numbers else pa.string()
+
+    def column(self, name: str) -> Column:
+        return numerals.as_typed(self._text(name), self._decimal)
+
+    def numbers(self, name: str) -> NDArray[np.float64]:
+        if name in self._store.positions:
+            return np.concatenate([block[:, self._store.positions[name]] for block in self._store.blocks])
+        texts = self._text(name)
+        parsed = numerals.parse(texts, self._decimal)
+        if parsed.is_misfit.any():
+            row = int(parsed.is_misfit.argmax())
+            self._misfits[name] = Misfit(row, texts[row].as_py())
+        return parsed.values
+
+    def sample_texts(self, name: str) -> list[str]:
+        return numerals.sample(self._text(name), MAX_HEAD_ROWS)
+
+    def fill(self, matrix: NDArray, names: list[str]) -> None:
+        self.read_ahead(numeric=names)
+        positions, number_blocks = self._store
+        stored = [target for target, name in enumerate(names) if name in positions]
+        targets = _as_index(stored)
+        sources = _as_index([positions[names[target]] for target in stored])
+        others = {target: self.numbers(name) for target, name in enumerate(names) if name not in positions}
+        bounds = offsets(np.array([len(block) for block in number_blocks], np.int64))
+
+        def fill_rows(number: int) -> None:
+            rows = slice(bounds[number], bounds[number + 1])
+            matrix[rows, targets] = number_blocks[number][:, sources]
+            storage.release_passed(matrix, rows)
+
+        for target, values in others.items():
+            matrix[:, target] = values
+        parallel.each(fill_rows, range(len(number_blocks)))
+        # The numbers are as large as the matrix, and are not asked for again.
+        self._store = _NumberStore({}, [])
+
+    def each_chunk(self, function: Callable[[pa.Array, int], None], name: str, size: int) -> None:
+        chunks = self._text(name).chunks
+        starts = offsets(np.array([len(chunk) for chunk in chunks])).tolist()
+        parallel.each(lambda number: function(chunks[number], starts[number]), range(len(chunks)))
+        del self._texts[name]
+
+    def read_ahead(self, numeric: Sequence[str] = (), as_typed: Sequence[str] = ()) -> None:
+        textual = dict.fromkeys(name for name in as_typed if name not in self._texts)
+        numeric = [name for name in numeric if name not in self._texts and name not in textual]
+        if all(name in self._store.positions for name in numeric):
+            numeric = []
+        if numeric or textual:
+            self._read(numeric, list(textual))
+
+    def misfit(self, name: str) -> Misfit | None:
+        if name not in self._store.positions:
+            self.numbers(name)
+        return self._misfits.get(name)
+
+    def describe_row(self, row: int) -> str:
+        return f"line {next(islice(dialect.data_rows(self._path, self._dialect), row, None)).line}"
+
+    @cached_property
+    def _head(self) -> Head:
+        numbers = {}
+        texts = {}
+        rows = self._dialect.head
+        columns = zip(*rows, strict=True) if rows else [()] * len(self.names)
+        for name, fields in zip(self.names, map(list, columns), strict=True):
+            values = numerals.parse_few(fields, self._decimal)
+            if _are_numbers(fields, values):
+                numbers[name] = values
+            else:
+                texts[name] = ["" if numerals.is_missing(field) else field for field in fields]
+        return Head(list(numbers), np.array(list(numbers.values())).reshape(len(numbers), len(rows)).T, texts)
+
+    def _text(self, name: str) -> Column:
+        if name not in self._texts:
+            along = []
+            if self._n_passes >= PASSES_BEFORE_READING_ALONG:
+                along = self.names[self.names.index(name) :][:MAX_COLUMNS_READ_ALONG]
+            self.read_ahead(as_typed=[name, *along])
+        return self._texts[name]
+
+    def _read(self, numeric: list[str], textual: list[str]) -> None:
+        """One pass over the file."""
+        parsed = self._parse_file(numeric, textual)
+        self._n_passes += 1
+        self._n_rows = 0
+        for block in parsed:
+            for name, misfit in block.misfits.items():
+                self._misfits.setdefault(name, misfit._replace(row=self._n_rows + misfit.row))
+            self._n_rows += len(block.numbers)
+        for position, name in enumerate(textual):
+            texts = pa.chunked_array([block.texts[position] for block in parsed], pa.string())
+            self._texts[name] = pc.utf8_trim_whitespace(texts) if self._dialect.is_padded else texts
+        if numeric:
+            positions = {name: position for position, name in enumerate(numeric)}
+            self._store = _NumberStore(positions, [block.numbers for block in parsed])
+
+    def _parse_file(self, numeric: list[str], textual: list[str]) -> list[_Block]:
+        width = len(self.names)
+        size = min(MAX_BLOCK_BYTES, max(MIN_BLOCK_BYTES, BLOCK_BYTES_PER_COLUMN * width))
+        first_row = dict(zip(self.names, next(iter(self._dialect.head), []), strict=False))
+        logical = {name for name in numeric if first_row.get(name, "").lower() in numerals.TRUTH_VALUES}
+        parser = _BlockParser(self.names, numeric, logical, textual, self._decimal)
+
+        def parse_regular(block: bytes) -> _Block:
+            blocks.check_regular(block, self._dialect.separator, width)
+            return parser.parse(block, self._dialect.separator)
+
+        if self._is_regular:
+            try:
+                found = blocks.of_lines(self._path, self._first_byte(), size, pairs_quotes=True)
+                return blocks.parse_all(parse_regular, found)
+            except (blocks.IrregularTextError, pa.ArrowInvalid):
+                self._is_regular = False
+        rows = (row.fields for row in dialect.data_rows(self._path, self._dialect))
+        return blocks.parse_all(partial(parser.parse, separator=blocks.TAB), blocks.of_fields(rows, size))
+
+    def _first_byte(self) -> int:
+        """Of the first row."""
+        with delimited.open_bytes(self._path) as file:
+            has_mark = file.read(len(codecs.BOM_UTF8)) == codecs.BOM_UTF8
+        above = islice(delimited.read_lines(self._path), self._dialect.first_line - 1)
+        return has_mark * len(codecs.BOM_UTF8) + sum(len(line.text.encode()) for line in above)
+
+
+class _BlockParser:
+    """Takes some columns of a block as numbers and some as text. `logical` are numeric ones that say true or false."""
+
+    def __init__(self, names: list[str], numeric: list[str], logical: set[str], textual: list[str], decimal: str) -> None:
+        self._names = names
+        self._numeric = numeric
+        self._logical = logical
+        self._textual = textual
+        self._decimal = decimal
+        types = {name: pa.bool_() if name in logical else pa.float64() for name in numeric}
+        self._conversion = self._converting_to(types)
+
+    def parse(self, block: bytes, separator: str) -> _Block:
+        misfits: dict[str, Misfit] = {}
+        try:
+            batch = self._read(block, separator, self._conversion)
+            numbers = self._stack(batch)
+        except pa.ArrowInvalid:
+            batch = self._read(block, separator, self._converting_to(dict.fromkeys(self._numeric, pa.string())))
+            numbers, misfits = self._parse_leniently(batch)
+        return _Block(numbers, [batch[name] for name in self._textual], misfits)
+
+    def _converting_to(self, numeric_types: dict[str, pa.DataType]) -> pyarrow.csv.ConvertOptions:
+        types = numeric_types | dict.fromkeys(self._textual, pa.string())
+        return pyarrow.csv.ConvertOptions(
+            column_types=types, include_columns=list(types), decimal_point=self._decimal, null_values=COMMON_MISSING
         )
-    has_header = select.header == "yes" if select.header else _is_header(path, first, head[0][0])
-    names = [name.strip() for name in first] if has_header else [f"f{at}" for at in range(len(first))]
-    names = [name or ("" if at == 0 else f"Unnamed: {at}") for at, name in enumerate(names)]
-    # Read as text whatever may name a row, so that 007 is not taken for 7.
-    is_first_a_fraction = re.fullmatch(r"-?\d+\.\d+", delimited.cells(head[-1][1], separator)[0])
-    as_text = {
-        None if is_first_a_fraction else names[0],
-        select.id,
-        *split_names(select.keep),
-        *filter(columns.ID_NAME.fullmatch, names),
-    } & {*names}
-    try:
-        table = pyarrow.csv.read_csv(
-            path,
-            pyarrow.csv.ReadOptions(
-                skip_rows=head[0][0] - 1 + has_header,
-                column_names=names,
-                block_size=max(BLOCK_BYTES, MIN_BLOCK_LINES * len(head[-1][1])),
-            ),
-            pyarrow.csv.ParseOptions(
-                delimiter=separator,
-                newlines_in_values=any('"' in line for _, line in head[1:]),
-                invalid_row_handler=_skip_blank,
-            ),
-            pyarrow.csv.ConvertOptions(
-                column_types=dict.fromkeys(as_text, pa.string()), decimal_point=select.decimal, timestamp_parsers=["%%"]
-            ),
-        )
-    except pa.ArrowInvalid as error:
-        raise _explain(path, select, separator, error) from error
-    table = _without_blank_rows(table)
-    if table.num_rows and TOTAL.fullmatch(last := str(table[0][-1].as_py())):
-        raise InputError(
-            f"{path}: the last line starts with {last!r}, so it looks like a total, not a row. Remove or rename it."
-        )
-    for at, (name, column) in enumerate(zip(names, table.columns, strict=True)):
-        if name in as_text or pa.types.is_string(column.type) or pa.types.is_binary(column.type):
-            table = table.set_column(at, name, _settled(column, name, path, select))
-    return table, () if has_header or select.header else ("The first line holds only numbers, so it is read as data.",)
+
+    def _read(self, block: bytes, separator: str, conversion: pyarrow.csv.ConvertOptions) -> pa.RecordBatch:
+        reading = pyarrow.csv.ReadOptions(column_names=self._names, use_threads=False, block_size=len(block) + 1)
+        parsing = pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values=blocks.QUOTE in block)
+        table = pyarrow.csv.read_csv(pa.BufferReader(block), reading, parsing, conversion)
+        batches = table.to_batches()
+        if not batches:
+            raise blocks.IrregularTextError
+        return batches[0] if len(batches) == 1 else pa.concat_batches(batches)
+
+    def _stack(self, batch: pa.RecordBatch) -> NDArray[np.float64]:
+        if not self._numeric:
+            return np.empty((len(batch), 0))
+        numeric = batch.select(range(len(self._numeric))) if self._textual else batch
+        if self._logical:
+            numeric = numeric.cast(pa.schema(dict.fromkeys(self._numeric, pa.float64())))
+        return numeric.to_tensor(null_to_nan=True, row_major=False).to_numpy()
+
+    def _parse_leniently(self, batch: pa.RecordBatch) -> tuple[NDArray[np.float64], dict[str, Misfit]]:
+        """The numbers, and the first value of each column that is none."""
+        shape = (len(self._numeric), len(batch))
+        parsed = numerals.parse(pa.concat_arrays(batch.columns[: len(self._numeric)]), self._decimal)
+        is_misfit = parsed.is_misfit.reshape(shape)
+        misfits = {}
+        for position in np.flatnonzero(is_misfit.any(axis=1)).tolist():
+            row = int(is_misfit[position].argmax())
+            misfits[self._numeric[position]] = Misfit(row, batch[position][row].as_py())
+        return parsed.values.reshape(shape).T, misfits
 
 
-def _is_header(path: Path, cells: list[str], line: int) -> bool:
-    """Names are not numbers, unless they count the columns as pandas writes them."""
-    numbers = [cell.strip() for cell in cells if re.match(NUMBER, cell.replace(",", "."))]
-    is_counted = any(numbers == [str(at) for at in range(start, start + len(numbers))] for start in (0, 1))
-    if 2 * len(numbers) < len(cells) or (is_counted and len(numbers) > 1):
-        return True
-    values = [float(number.replace(",", ".")) for number in numbers]
-    is_series = len(values) > 4 and sorted(set(values)) in (values, values[::-1])  # such as wavelengths or years
-    if len(numbers) == len(cells) and not is_series:
+def _are_numbers(fields: list[str], values: list[float]) -> bool:
+    """Whether a column's first fields, which were read as these values, make it a numeric one."""
+    if not fields:
         return False
-    raise InputError(
-        f"{path}: line {line} ({_shown(', '.join(cells))}) is mostly numbers, so the header may be missing. "
-        "Pass --header no if it is data, or --header yes if it names the columns."
-    )
+    if math.isnan(sum(values)):
+        present = [(field, value) for field, value in zip(fields, values, strict=True) if not numerals.is_missing(field)]
+        if 2 * sum(numerals.is_numeral(field) or not math.isnan(value) for field, value in present) <= len(present):
+            return False
+        fields = [field for field, _ in present]
+    is_bits = all(map(text_vectors.BIT_STRING.fullmatch, fields))
+    return not is_bits and not numerals.are_codes(fields)
 
 
-def _skip_blank(row: Any) -> str:
-    return "error" if row.text.strip(SEPARATORS) else "skip"
+def _unnamed_leading(names: list[str]) -> list[str]:
+    """The levels of an index that pandas or R wrote."""
+    count = next((at for at, name in enumerate(names) if name != (f"Unnamed: {at}" if at else "")), len(names))
+    return names[:count]
 
 
-def _without_blank_rows(table: Any) -> Any:
-    """A spreadsheet writes an empty row as a line of separators."""
-    is_blank = None
-    for column in table.columns:
-        is_empty = (
-            pc.equal(column, arrow.from_strings([b""])[0]) if pa.types.is_string(column.type) else column.is_null()
-        )
-        is_blank = is_empty if is_blank is None else pc.and_(is_blank, is_empty)
-        if not pc.any(is_blank).as_py():
-            return table
-    return table.filter(pc.invert(is_blank))
-
-
-def _settled(texts: Any, name: str, path: Path, select: SelectOptions) -> Any:
-    """A text column as numbers if it holds nothing else. One that is mostly numbers is refused, not dropped."""
-    if pa.types.is_binary(texts.type):
-        raise InputError(f"{path}: column {name!r} is not UTF-8 text. Save the file again as UTF-8.")
-    is_id = name == select.id or any(rule.fullmatch(name) for rule in (columns.ID_NAME, columns.INDEX_NAME))
-    if is_id or pc.any(pc.match_substring_regex(texts, r"^(0\d+|\d{19,})$")).as_py():
-        return as_typed(texts)
-    plain = pc.utf8_trim_whitespace(texts if select.decimal == "." else pc.replace_substring(texts, ",", "."))
-    if not any(columns.NUMBER_TEXT.fullmatch(text) for text in texts.slice(0, 200).to_pylist()):
-        return texts
-    is_missing = pc.is_in(plain, arrow.from_strings([text.encode() for text in MISSING]))
-    is_odd = pc.invert(pc.or_(is_missing, pc.match_substring_regex(plain, NUMBER + r"|^[-+]?(?i:inf(inity)?)$")))
-    if not pc.any(is_odd).as_py():
-        plain = pc.if_else(is_missing, pa.nulls(len(plain), pa.string()), plain)
-        is_whole = pc.all(pc.match_substring_regex(plain, r"^-?\d{1,18}$")).as_py()
-        return plain.cast(pa.int64() if is_whole else pa.float64())
-    wanted = split_names(select.columns)
-    is_feature = (
-        columns.is_wanted(name, wanted)
-        if wanted
-        else columns.may_be_feature(name) and name not in split_names(select.keep)
-    )
-    if not is_feature or not columns.is_numeric_text(texts):
-        return texts
-    row = pc.indices_nonzero(is_odd)[0].as_py()
-    value = texts[row].as_py()
-    remedy = (
-        "For decimal commas pass --decimal ,"
-        if re.fullmatch(r"\s*-?\d*,\d+(e.*)?", value, re.I)
-        else "Correct it, or pass --columns without it."
-    )
-    line = next(
-        (number for number, line in islice(delimited.lines(path, select.skip_lines), row, None) if value in line),
-        row + 2,
-    )
-    raise InputError(f"{path}: line {line} has {value!r} in the numeric column {name!r}. {remedy}")
-
-
-def _explain(path: Path, select: SelectOptions, separator: str, error: Exception) -> InputError:
-    """Find the first line whose number of fields is not the first line's."""
-    rows = (
-        (number, line, len(delimited.cells(line, separator)))
-        for number, line in delimited.lines(path, select.skip_lines)
-    )
-    first_number, _, expected = next(rows)
-    for position, (number, line, count) in enumerate(rows):
-        if count == expected:
-            continue
-        is_row_names = position == 0 and count == expected + 1
-        remedy = (
-            "If rows start with a name, add one for that column to the header."
-            if is_row_names
-            else "Correct or remove it."
-        )
-        return InputError(
-            f"{path}: line {number} ({_shown(line)}) has {count} fields, but line {first_number} has {expected}. "
-            f"{remedy}"
-        )
-    if "Empty CSV" in str(error) or "Could not skip" in str(error):
-        return InputError(f"{path}: the table has no rows. Check the step that wrote it.")
-    return InputError(
-        f"{path}: not a readable table ({_shown(str(error), 120)}). Check its quoting, and that it is UTF-8."
-    )
-
-
-def _shown(text: str, length: int = 40) -> str:
-    return repr(text if len(text) <= length else text[:length] + "...")
+def _as_index(positions: list[int]) -> slice | list[int]:
+    """A slice if they follow one another, which spares numpy a copy."""
+    if positions and positions == list(range(positions[0], positions[0] + len(positions))):
+        return slice(positions[0], positions[-1] + 1)
+    return positions

@@ -1,0 +1,218 @@
+"""A table as an input: its matrix is one vector column, or many numeric ones."""
+
+import fnmatch
+from functools import cached_property
+from pathlib import Path
+
+from umapcli.errors import InputError
+from umapcli.io.source import LoadedMatrix, MatrixChoice, MatrixInfo, MatrixRequest, Source
+from umapcli.io.tables import features, ids, numerals, text_vectors, vector_columns
+from umapcli.io.tables.features import Selection
+from umapcli.io.tables.table import Table
+from umapcli.io.tables.vector_columns import VectorColumn
+from umapcli.numerics import storage
+from umapcli.options.declaring import split_names
+from umapcli.options.reading import SelectOptions
+from umapcli.report import counted, listed
+from umapcli.types import Column
+
+# The name of the matrix that the numeric columns make.
+WIDE = "columns"
+# As --keep, this means whatever is not embedded.
+ALL_OTHERS = "*"
+MAX_NAMES_IN_NOTE = 20
+
+
+class TableSource(Source):
+    def __init__(
+        self, path: Path | None, select: SelectOptions, table: Table, format_name: str, files: list[Path] | None = None
+    ) -> None:
+        """`files` are those of a folder."""
+        super().__init__(path, select)
+        self.format = format_name
+        self.table = table
+        self._files = files
+        # By --columns, which callers may change after opening.
+        self._id_names: dict[str | None, list[str]] = {}
+        if table.declares_types and table.n_rows() == 0:
+            raise self.error("the table has no rows. Check the step that wrote it.")
+
+    def files(self) -> list[Path]:
+        return self._files or super().files()
+
+    def n_rows(self) -> int:
+        return self.table.n_rows()
+
+    def column_names(self) -> list[str]:
+        return list(self.table.names)
+
+    def column(self, name: str) -> Column:
+        return self.table.column(name)
+
+    def ids(self) -> tuple[str, Column] | None:
+        names = self._find_ids()
+        return ids.read(self.table, names) if names else None
+
+    def candidates(self) -> list[MatrixInfo]:
+        numeric = list(self.table.head().numbers)
+        return [*map(self._describe_vectors, self._vectors.values()), *([self._describe_wide(numeric)] if numeric else [])]
+
+    def choose(self, request: MatrixRequest) -> MatrixChoice:
+        wanted = self._wanted(request)
+        if wanted:
+            return self._take_named(wanted, request)
+        reserved = set() if self.select.transpose else self._reserved(request)
+        column = None if self.select.use == WIDE else self._best_vectors(reserved, request)
+        if column is None:
+            return self._take_numeric(reserved, request)
+        note = f"Using the vector column {column.name!r} ({column.width:,} values a row)."
+        return self._take_vectors(column, request, (note,))
+
+    def load(self, choice: MatrixChoice) -> LoadedMatrix:
+        if choice.columns is None:
+            try:
+                return vector_columns.load(self.table, self._vectors[choice.candidate.name])
+            except text_vectors.CutShortError:
+                raise self._cut_short(choice.candidate.name) from None
+        matrix = storage.allocate(choice.candidate.shape, choice.candidate.dtype)
+        self.table.fill(matrix, choice.columns)
+        return LoadedMatrix(matrix, choice.columns)
+
+    @cached_property
+    def _vectors(self) -> dict[str, VectorColumn]:
+        return {column.name: column for column in vector_columns.find(self.table)}
+
+    def _wanted(self, request: MatrixRequest) -> list[str]:
+        """The columns that the options or a model ask for."""
+        patterns = split_names(self.select.columns or self.select.use)
+        if patterns:
+            return [] if patterns == [WIDE] and self.select.use == WIDE else self.matching(patterns, self.table.names)
+        if request.features and not self.select.transpose:
+            present = set(self.table.names)
+            missing = [name for name in request.features if name not in present]
+            if missing:
+                raise self.error(f"the model needs the column {listed(map(repr, missing))}. Add it, or correct its name.")
+            return request.features
+        return [request.selection] if request.selection and request.selection in self._vectors else []
+
+    def _reserved(self, request: MatrixRequest) -> set[str]:
+        """The columns that are in another use."""
+        patterns = [pattern for pattern in split_names(self.select.keep) if pattern != ALL_OTHERS]
+        names = {self.select.id, request.target, *request.reserved, *(test.column for test in self.select.conditions)}
+        for pattern in patterns:
+            names.update([pattern] if pattern in self.table.names else fnmatch.filter(self.table.names, pattern))
+        return {name for name in self.table.names if name in names}
+
+    def _read_ahead(self, request: MatrixRequest, numeric: list[str], textual: list[str]) -> None:
+        """Announce all that a run will ask for, with the columns of its matrix."""
+        head = self.table.head()
+        as_typed = [*textual, *self._reserved(request)]
+        if self.select.id is None:
+            as_typed += ids.likely_columns(self.table)
+        if ALL_OTHERS in split_names(self.select.keep):
+            embedded = set(numeric)
+            as_typed += [name for name in self.table.names if name not in embedded]
+        self.table.read_ahead([name for name in numeric if name in head.numbers], as_typed)
+
+    def _best_vectors(self, reserved: set[str], request: MatrixRequest) -> VectorColumn | None:
+        """Lists win over text, and columns whose rows are equally long over ragged ones."""
+        head = self.table.head()
+        if not all(map(any, head.texts.values())):
+            # A column that starts empty is judged on all rows, and that pass may as well serve the whole run.
+            self._read_ahead(request, list(head.numbers), list(head.texts))
+        free = [column for column in self._vectors.values() if column.name not in reserved]
+        regular = [column for column in free if column.is_regular]
+        has_numbers = any(name not in reserved for name in ids.plain_numeric_names(self.table))
+        ragged = [column for column in free if column.has_fractions or not has_numbers]
+        usable = [column for column in regular if column.spelling is None] or regular or ragged
+        if len(usable) > 1:
+            names = listed(column.name for column in usable)
+            raise self.error(f"has several vector columns. Pass --columns one of: {names}")
+        return usable[0] if usable else None
+
+    def _take_vectors(self, column: VectorColumn, request: MatrixRequest, notes: tuple[str, ...] = ()) -> MatrixChoice:
+        if column.is_cut_short:
+            raise self._cut_short(column.name)
+        self._read_ahead(request, [], [column.name])
+        return MatrixChoice(self._describe_vectors(column), notes=(*self.table.notes, *notes), kind="table")
+
+    def _take_named(self, names: list[str], request: MatrixRequest) -> MatrixChoice:
+        head = self.table.head()
+        if len(names) == 1 and names[0] not in head.numbers and names[0] in self._vectors:
+            return self._take_vectors(self._vectors[names[0]], request)
+        self._read_ahead(request, names, [name for name in names if name in head.texts])
+        for name in names:
+            if name not in head.numbers and not (name in head.texts and numerals.are_numbers(self.table.sample_texts(name))):
+                raise self.error(
+                    f"column {name!r} holds {self.table.type_of(name)}. "
+                    "Give --columns only numeric columns, or one vector column."
+                )
+            misfit = self.table.misfit(name)
+            if misfit:
+                remedy = features.decimal_remedy(self.table, name) or "Correct it, or leave the column out of --columns."
+                raise self.error(f"{features.describe_misfit(self.table, name, misfit)}. {remedy}")
+        return MatrixChoice(self._describe_wide(names), notes=self.table.notes, kind="table", columns=names)
+
+    def _take_numeric(self, reserved: set[str], request: MatrixRequest) -> MatrixChoice:
+        head = self.table.head()
+        self._read_ahead(request, list(head.numbers), list(head.texts))
+        selection = self._select(reserved.union(self._find_ids()), request)
+        doubts = self._describe_doubts(selection)
+        if not selection.names:
+            names = listed(self.table.names)
+            advice = f"no numeric or vector column to embed among: {names}. Name some with --columns, or check the file."
+            raise self.error(doubts[0] if doubts else advice)
+        embedded = set(selection.names)
+        left_out = [repr(name) for name in self.table.names if name not in embedded]
+        note = f"Using {counted(len(selection.names), 'numeric column')}"
+        note += f"; not embedded: {listed(left_out, MAX_NAMES_IN_NOTE)}." if left_out else "."
+        return MatrixChoice(
+            self._describe_wide(selection.names),
+            notes=(*self.table.notes, note),
+            kind="table",
+            columns=selection.names,
+            doubts=doubts,
+        )
+
+    def _select(self, reserved: set[str], request: MatrixRequest) -> Selection:
+        if self.select.transpose or request.is_precomputed:
+            selection = features.select_all(self.table, reserved)
+            if self.select.transpose or len(selection.names) == self.n_rows():
+                return selection
+        return features.select(self.table, reserved)
+
+    def _describe_doubts(self, selection: Selection) -> tuple[str, ...]:
+        if not selection.doubts:
+            return ()
+        first, fact = next(iter(selection.doubts.items()))
+        remedy = features.decimal_remedy(self.table, first)
+        if remedy:
+            raise self.error(f"{fact}. {remedy}")
+        return (features.describe_doubts(self.table, selection, split_names(self.select.keep)),)
+
+    def _find_ids(self) -> list[str]:
+        select = self.select
+        if select.id in self.table.names:
+            return [select.id]
+        if select.columns not in self._id_names:
+            if select.transpose:
+                found = ids.find_for_features(self.table)
+            else:
+                patterns = split_names(select.columns)
+                embedded = {name for pattern in patterns for name in fnmatch.filter(self.table.names, pattern)}
+                found = ids.find(self.table, bool(self._vectors), embedded.union(patterns))
+            self._id_names[select.columns] = found
+        return self._id_names[select.columns]
+
+    def _describe_vectors(self, column: VectorColumn) -> MatrixInfo:
+        return MatrixInfo(column.name, (self.n_rows(), column.width), column.dtype)
+
+    def _describe_wide(self, names: list[str]) -> MatrixInfo:
+        dtype = vector_columns.float_dtype([self.table.type_of(name) for name in names])
+        return MatrixInfo(WIDE, (self.n_rows(), len(names)), dtype)
+
+    def _cut_short(self, name: str) -> InputError:
+        return self.error(
+            f"the vectors in column {name!r} were cut short when they were printed, as numpy does with '...'. "
+            "Write them again in full, with `.tolist()` or as Parquet."
+        )

@@ -1,0 +1,219 @@
+"""Shards with declared types as one table."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from umapcli.columns import arrow
+from umapcli.io.tables import numerals, vectors
+from umapcli.io.tables.shards import UNNAMED_INDEX, RowGroup, Shard
+from umapcli.io.tables.table import MAX_HEAD_ROWS, Head, Table, head_rows_for
+from umapcli.numerics import parallel, storage
+from umapcli.types import Column
+
+Result = TypeVar("Result")
+
+COLUMN_BATCH_ROWS = 1 << 16
+# Enough to tell a vector column's width.
+VECTOR_SAMPLE_ROWS = 64
+# A batch of many columns costs some time for each, so it needs many rows.
+BATCH_VALUES = 1 << 18
+MIN_WIDE_BATCH_ROWS = 4096
+
+
+class _PlacedGroup(NamedTuple):
+    group: RowGroup
+    shard: Shard
+    start: int  # its first row's number in the table
+    start_in_shard: int
+
+
+class _Batch(NamedTuple):
+    start: int  # its first row's number in the table
+    n_rows: int
+    arrays: list[pa.Array]  # with the types of their own shard
+
+
+class TypedTable(Table):
+    def __init__(self, shards: list[Shard]) -> None:
+        self._groups = list(_place_groups(shards))
+        self._types = _common_types(shards)
+        self.index_names = [name for name in shards[0].index_names if name in self._types] if shards else []
+        keys = [key for shard in shards for key in shard.keys if key not in self._types]
+        self.key_names = frozenset(keys)
+        self._types |= dict.fromkeys(keys, pa.string())
+        self.names = list(self._types)
+        self._head: Head | None = None
+        self._columns: dict[str, Column] = {}
+
+    def n_rows(self) -> int:
+        return sum(placed.group.n_rows for placed in self._groups)
+
+    def head(self) -> Head:
+        self._head = self._head or self._read_head()
+        return self._head
+
+    def type_of(self, name: str) -> pa.DataType:
+        return self._types[name]
+
+    def column(self, name: str) -> Column:
+        if name not in self._columns:
+            kind = self._types[name]
+            chunks = self._each_batch(lambda batch: _conform(batch.arrays[0], kind), [name], COLUMN_BATCH_ROWS)
+            column = pa.chunked_array(chunks, kind)
+            self._columns[name] = numerals.as_typed(column) if name in self.key_names else column
+        return self._columns[name]
+
+    def numbers(self, name: str) -> NDArray[np.float64]:
+        return np.concatenate([_numbers_of(chunk) for chunk in self.column(name).chunks], dtype=np.float64)
+
+    def sample_texts(self, name: str) -> list[str]:
+        in_head = [text for text in self.head().texts[name] if not numerals.is_missing(text)]
+        return in_head or numerals.sample(self.column(name), MAX_HEAD_ROWS)
+
+    def sample_lengths(self, name: str) -> list[int]:
+        for placed in self._groups:
+            for batch in _read(placed, [name], VECTOR_SAMPLE_ROWS):
+                lengths = vectors.lengths(batch.arrays[0])
+                if (lengths > 0).any():
+                    return lengths[lengths > 0].tolist()
+        return []
+
+    def fill(self, matrix: NDArray, names: list[str]) -> None:
+        def fill_rows(batch: _Batch) -> None:
+            rows = slice(batch.start, batch.start + batch.n_rows)
+            matrix[rows] = np.array([_numbers_of(array) for array in batch.arrays], matrix.dtype).T
+            storage.release_passed(matrix, rows)
+
+        self._each_batch(fill_rows, names, max(MIN_WIDE_BATCH_ROWS, BATCH_VALUES // len(names)))
+
+    def each_chunk(self, function: Callable[[pa.Array, int], None], name: str, size: int) -> None:
+        self._each_batch(lambda batch: function(_without_views(batch.arrays[0]), batch.start), [name], size)
+
+    def _each_batch(self, function: Callable[[_Batch], Result], names: list[str], size: int) -> list[Result]:
+        """Call on all threads."""
+        by_group = parallel.each(lambda placed: list(map(function, _read(placed, names, size))), self._groups)
+        return [result for results in by_group for result in results]
+
+    def _read_head(self) -> Head:
+        numeric = [name for name, kind in self._types.items() if arrow.is_number(kind)]
+        textual = [name for name, kind in self._types.items() if arrow.is_text(kind) and name not in self.key_names]
+        size = head_rows_for(len(self.names))
+        blocks = []
+        texts: dict[str, list[str]] = {name: [] for name in textual}
+        for batch in (batch for placed in self._groups for batch in _read(placed, numeric + textual, size)):
+            count = min(batch.n_rows, size - batch.start)
+            columns = [_numbers_of(array)[:count] for array in batch.arrays[: len(numeric)]]
+            blocks.append(np.array(columns, np.float64).reshape(len(numeric), count).T)
+            for name, array in zip(textual, batch.arrays[len(numeric) :], strict=True):
+                texts[name] += [text or "" for text in _conform(array[:count], self._types[name]).to_pylist()]
+            if batch.start + count == size:
+                break
+        return Head(numeric, np.vstack(blocks), texts)
+
+
+def _place_groups(shards: list[Shard]) -> Iterator[_PlacedGroup]:
+    start = 0
+    for shard in shards:
+        shard_start = start
+        for group in shard.groups:
+            yield _PlacedGroup(group, shard, start=start, start_in_shard=start - shard_start)
+            start += group.n_rows
+
+
+def _read(placed: _PlacedGroup, names: list[str], size: int) -> Iterator[_Batch]:
+    """Columns that the shard does not store are made up from its ranges and keys, or else are null."""
+    shard = placed.shard
+    stored = [name for name in names if name in shard.types]
+    if not stored:
+        arrays = [_unstored(shard, name, placed.start_in_shard, placed.group.n_rows) for name in names]
+        yield _Batch(placed.start, placed.group.n_rows, arrays)
+        return
+    done = 0
+    for batch in placed.group.read(stored, size):
+        found: Mapping[str, pa.Array] = dict(zip(batch.schema.names, batch.columns, strict=True))
+        first = placed.start_in_shard + done
+        arrays = [found[name] if name in found else _unstored(shard, name, first, len(batch)) for name in names]
+        yield _Batch(placed.start + done, len(batch), arrays)
+        done += len(batch)
+    if done != placed.group.n_rows:
+        raise ValueError("it has fewer rows than its metadata says")
+
+
+def _unstored(shard: Shard, name: str, first: int, count: int) -> pa.Array:
+    if name in shard.ranges:
+        values = shard.ranges[name][first : first + count]
+        return arrow.from_numpy(np.arange(values.start, values.stop, values.step)).chunk(0)
+    key = shard.keys.get(name)
+    return pa.nulls(count) if key is None else pa.repeat(arrow.typed_value(key, pa.string()), count)
+
+
+def _common_types(shards: list[Shard]) -> dict[str, pa.DataType]:
+    """For each column, a type that holds the values of every shard."""
+    declared: dict[str, list[pa.DataType]] = {}
+    for shard in shards:
+        for name, kind in (shard.types | dict.fromkeys(shard.ranges, pa.int64())).items():
+            declared.setdefault(name, []).append(kind)
+    if len(declared.get(UNNAMED_INDEX, shards)) < len(shards):
+        del declared[UNNAMED_INDEX]
+    return {name: _common_type(kinds) for name, kinds in declared.items()}
+
+
+def _common_type(kinds: list[pa.DataType]) -> pa.DataType:
+    kinds = [kind for kind in kinds if not pa.types.is_null(kind)] or kinds
+    if all(map(pa.types.is_dictionary, kinds)):
+        # The shards' categories together may outgrow each shard's codes.
+        codes = kinds[0].index_type if len(kinds) == 1 else pa.int32()
+        values = _common_type([kind.value_type for kind in kinds])
+        return pa.dictionary(codes, values, ordered=len(kinds) == 1 and kinds[0].ordered)
+    plain = [_type_without_views(kind.value_type if pa.types.is_dictionary(kind) else kind) for kind in kinds]
+    if all(kind == plain[0] for kind in plain[1:]):
+        return plain[0]
+    try:
+        schemas = [pa.schema({"": getattr(kind, "storage_type", kind)}) for kind in plain]
+        return pa.unify_schemas(schemas, promote_options="permissive").types[0]
+    except (pa.ArrowInvalid, pa.ArrowTypeError):
+        lists = [kind for kind in plain if vectors.element_type(kind)]
+        return pa.large_list(pa.float64()) if lists else pa.large_string()
+
+
+def _type_without_views(kind: pa.DataType) -> pa.DataType:
+    """Most of Arrow's functions, and Parquet, take neither views nor runs."""
+    if isinstance(kind, pa.RunEndEncodedType):
+        return _type_without_views(kind.value_type)
+    if isinstance(kind, vectors.LIST_VIEW_TYPES):
+        return pa.large_list(kind.value_type)
+    if pa.types.is_string_view(kind):
+        return pa.large_string()
+    return pa.large_binary() if pa.types.is_binary_view(kind) else kind
+
+
+def _without_views(array: pa.Array) -> pa.Array:
+    if isinstance(array, pa.DictionaryArray):
+        values = _without_views(array.dictionary)
+        return pa.DictionaryArray.from_arrays(array.indices, values, ordered=array.type.ordered)
+    if isinstance(array, pa.RunEndEncodedArray):
+        import pyarrow.compute as pc
+
+        array = pc.run_end_decode(array)
+    array = vectors.without_views(array)
+    kind = _type_without_views(array.type)
+    return array if array.type == kind else array.cast(kind)
+
+
+def _conform(array: pa.Array, kind: pa.DataType) -> pa.Array:
+    if array.type == kind:
+        return array
+    if array.null_count == len(array):
+        return pa.nulls(len(array), kind)
+    # Integers may be rounded where another shard holds floats.
+    return _without_views(array).cast(kind, safe=not pa.types.is_floating(kind))
+
+
+def _numbers_of(array: pa.Array) -> NDArray:
+    if arrow.is_number(array.type):
+        return arrow.to_numpy(array)
+    return numerals.parse(_conform(array, pa.large_string())).values

@@ -1,0 +1,96 @@
+"""Finding the columns of a table that hold a vector in each row, and reading one as a matrix."""
+
+from collections import Counter
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from umapcli.io.source import LoadedMatrix
+from umapcli.io.tables import text_vectors, vectors
+from umapcli.io.tables.table import Table
+from umapcli.io.tables.text_vectors import Spelling
+from umapcli.numerics import storage
+
+CHUNK_VALUES = 1 << 18
+# With fewer of its first rows equally long, a column holds lists of things, such as tokens.
+MIN_REGULAR_SHARE = 0.9
+
+
+class VectorColumn(NamedTuple):
+    name: str
+    width: int
+    dtype: str
+    is_regular: bool
+    has_fractions: bool
+    spelling: Spelling | None = None  # if it is stored as text
+    is_cut_short: bool = False
+
+
+def float_dtype(kinds: list[pa.DataType]) -> str:
+    """A float type that holds them all exactly, and NaN for their nulls."""
+
+    def is_narrow(kind: pa.DataType) -> bool:
+        return kind == pa.float32() or (pa.types.is_primitive(kind) and kind.bit_width <= 16)
+
+    return "float32" if all(map(is_narrow, set(kinds))) else "float64"
+
+
+def find(table: Table) -> list[VectorColumn]:
+    """Those that have any values."""
+    head = table.head()
+    names = [name for name in table.names if name not in head.numbers and name not in table.key_names]
+    found = (_from_text(table, name) if name in head.texts else _from_lists(table, name) for name in names)
+    return [column for column in found if column]
+
+
+def load(table: Table, column: VectorColumn) -> LoadedMatrix:
+    if vectors.is_spark(table.type_of(column.name)):
+        chunks = table.column(column.name).chunks
+        if any(map(vectors.has_sparse_rows, chunks)):
+            import scipy.sparse
+
+            blocks = [vectors.sparse_rows(chunk, column.width) for chunk in chunks]
+            return LoadedMatrix(scipy.sparse.vstack(blocks, format="csr"))
+    matrix = storage.allocate((table.n_rows(), column.width), column.dtype)
+    faults = {}
+
+    def fill(chunk: pa.Array, start: int) -> None:
+        found = text_vectors.unpack(chunk, column.spelling) if column.spelling else vectors.unpack(chunk)
+        for row in np.flatnonzero(found.lengths != column.width).tolist():
+            faults[start + row] = _describe_fault(column, found.lengths[row])
+        rows = slice(start, start + len(chunk))
+        matrix[rows] = found.dense(column.width)
+        storage.release_passed(matrix, rows)
+
+    table.each_chunk(fill, column.name, max(1, CHUNK_VALUES // column.width))
+    return LoadedMatrix(matrix, faults=faults)
+
+
+def _from_lists(table: Table, name: str) -> VectorColumn | None:
+    element = vectors.element_type(table.type_of(name))
+    lengths = [] if element is None else table.sample_lengths(name)
+    if not lengths:
+        return None
+    return _with_lengths(name, lengths, float_dtype([element]), has_fractions=pa.types.is_floating(element))
+
+
+def _from_text(table: Table, name: str) -> VectorColumn | None:
+    texts = [text for text in table.head().texts[name] if text] or table.sample_texts(name)
+    sample = text_vectors.examine(texts)
+    if sample is None:
+        return None
+    dtype = "float32" if sample.spelling.separator == text_vectors.BITS else "float64"
+    column = _with_lengths(name, sample.lengths, dtype, sample.has_fractions)
+    return column._replace(spelling=sample.spelling, is_cut_short=sample.is_cut_short)
+
+
+def _with_lengths(name: str, lengths: list[int], dtype: str, has_fractions: bool) -> VectorColumn:
+    width, count = Counter(lengths).most_common(1)[0]
+    is_regular = count >= MIN_REGULAR_SHARE * len(lengths)
+    return VectorColumn(name=name, width=width, dtype=dtype, is_regular=is_regular, has_fractions=has_fractions)
+
+
+def _describe_fault(column: VectorColumn, length: int) -> str:
+    found = "a null" if length == vectors.NULL_LENGTH else f"{length} values, not {column.width},"
+    return f"{found} in column {column.name!r}"

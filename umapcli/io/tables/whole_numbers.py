@@ -1,0 +1,203 @@
+"""Telling whole numbers that name, number or class the rows from those that measure them."""
+
+import re
+from collections import Counter
+from enum import Enum
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from umapcli.io.tables.table import Head, Table, are_whole
+
+INDEX_NAME = re.compile(r"|#|unnamed: \d+|__index_level_\d+__|index|idx|level_0|row[ _.]?(names?|number|num|no|nr)?", re.I)
+ID_NAME = re.compile(r"(?i:(.*[ _.#-])?(id|uuid|barcode)|event[ _]?(number|num|no))|.*[a-z]I[dD]|#?[FI]ID")
+LABEL_NAME = re.compile(
+    r"(.*[ _.-])?(labels?|class(es)?|targets?|clusters?|category|cell[ _.]?type|leiden|louvain)([ _.-]\d[\d.]*)?", re.I
+)
+# What PLINK writes between a sample's ids and its genotypes.
+PEDIGREE_NAMES = ("PAT", "MAT", "SEX", "PHENOTYPE")
+
+# Columns of a kind are exceptions among the features only while there are at most this many.
+MAX_EXCEPTIONS = 3
+# With fewer rows, being all different says nothing of a column.
+MIN_ROWS_FOR_IDS = 20
+MIN_ROWS_FOR_COUNTING = 3
+# A column in which this share of the values differ is as varied as ids are.
+VARIED_SHARE = 0.8
+# A measurement has about one tie for every two pairs of adjacent values, so with this many it would hardly have none.
+MIN_ADJACENT_PAIRS = 16
+# A count that starts again now and then goes up by one in this share of the rows.
+RESTARTING_SHARE = 0.98
+# Ids are issued with this many digits each, or are drawn evenly from a range of that many.
+MIN_ISSUED_DIGITS = 7
+MIN_DRAWN_DIGITS = 5
+MIN_ROWS_FOR_EVENNESS = 100
+# Kolmogorov's statistic at the level of 1%.
+EVENNESS_LIMIT = 1.63
+# A code has a few values, or more that count from 0 or 1, and repeats them.
+MAX_FEW_CODES = 12
+MAX_COUNTED_CODES = 100
+MIN_REPEATS = 4
+MIN_FAMILY_SIZE = 3
+DWARFING_FACTOR = 100
+
+
+class _Verdict(Enum):
+    ID = "id"
+    DOUBTFUL = "doubtful"
+    MEASUREMENT = "measurement"
+
+
+class Identifiers(NamedTuple):
+    evident: list[str]
+    doubtful: list[str]
+
+
+def excluded_by_name(table: Table) -> set[str]:
+    """The columns that are no features if they hold only whole numbers, as they do in the first rows."""
+    fractional = table.head().fractional
+    pedigree = PEDIGREE_NAMES if "IID" in table.names else ()
+    rules = (INDEX_NAME, ID_NAME, LABEL_NAME)
+    names = (name for name in table.names if name not in fractional)
+    return {name for name in names if name in pedigree or any(rule.fullmatch(name) for rule in rules)}
+
+
+def is_whole(table: Table, name: str) -> bool:
+    return name not in table.head().fractional and bool(are_whole(table.numbers(name)))
+
+
+def suspected_ids(table: Table, names: list[str]) -> list[str]:
+    """Those of the numeric columns whose first rows look like ids or a running number."""
+    head = table.head()
+    if len(head.values) < MIN_ROWS_FOR_COUNTING:
+        return []
+    counting = head.names_where((np.diff(head.values, axis=0) == 1).all(axis=0))
+    varied = _varied(head, names)
+    is_typical = len(varied) > 1 and 2 * len(varied) > len(names)
+    examined = [] if is_typical else varied
+    if len(examined) > MAX_EXCEPTIONS:
+        examined = [name for name in examined if name == _first_name(table)]
+    distinct = [name for name in examined if len(np.unique(head.numbers[name])) == len(head.values)]
+    suspects = {*counting, *distinct} - head.fractional
+    return [name for name in names if name in suspects]
+
+
+def find_ids(table: Table, names: list[str]) -> Identifiers:
+    """Those of the numeric columns whose values, on all rows, are ids or a running number."""
+    suspects = suspected_ids(table, names)
+    table.read_ahead(as_typed=suspects)
+    values = {name: table.numbers(name) for name in suspects}
+    running = [name for name in suspects if _is_running(values[name])]
+    is_alone = len(set(_varied(table.head(), names)) - set(running)) == 1
+    verdicts = {
+        name: _Verdict.ID if name in running else _judge(values[name], name == _first_name(table), is_alone)
+        for name in suspects
+    }
+    return Identifiers(
+        evident=[name for name in suspects if verdicts[name] is _Verdict.ID],
+        doubtful=[name for name in suspects if verdicts[name] is _Verdict.DOUBTFUL],
+    )
+
+
+def find_codes(table: Table, features: list[str]) -> list[str]:
+    """Those that may be codes, or ids with repeats, because they are so unlike the other features."""
+    head = table.head()
+    features = [name for name in features if name in head.numbers]
+    whole = [name for name in features if name not in head.fractional]
+    family = _numbered_family(features)
+    suspects = []
+    if len(whole) < len(features):
+        # Beside a whole number that is plainly a measurement, others are taken for measurements too.
+        is_beside_family = bool(family & head.fractional) and not family.intersection(whole)
+        if len(whole) <= MAX_EXCEPTIONS or is_beside_family:
+            codes = [name for name in whole if _is_code(table.numbers(name))]
+            varying = [name for name in whole if name in codes or _measures(table.numbers(name))]
+            suspects = codes if is_beside_family or codes == varying else []
+    is_whole_family = bool(family) and not family & head.fractional
+    for name in _dwarfing(head, features):
+        is_foreign = is_whole_family and name not in family
+        if is_whole(table, name) and (is_foreign or _has_issued_length(table.numbers(name))):
+            suspects.append(name)
+    return list(dict.fromkeys(suspects))
+
+
+def _varied(head: Head, names: list[str]) -> list[str]:
+    if len(head.values) < MIN_ROWS_FOR_IDS:
+        return []
+    n_distinct = 1 + (np.diff(np.sort(head.values, axis=0), axis=0) > 0).sum(axis=0)
+    varied = set(head.names_where(n_distinct >= VARIED_SHARE * len(head.values))) - head.fractional
+    return [name for name in names if name in varied]
+
+
+def _first_name(table: Table) -> str | None:
+    """The first column after an unnamed one that only counts the rows."""
+    return next((name for name in table.names if name or name not in table.head().numbers), None)
+
+
+def _is_running(values: NDArray) -> bool:
+    steps = np.diff(values)
+    is_even = bool(are_whole(values) and (steps == steps[0]).all())
+    return is_even and (steps[0] == 1 or (steps[0] != 0 and len(values) >= MIN_ROWS_FOR_IDS))
+
+
+def _judge(values: NDArray, is_first: bool, is_alone: bool) -> _Verdict:
+    """`is_alone` if no other column of whole numbers is as varied."""
+    if not are_whole(values):
+        return _Verdict.MEASUREMENT
+    gaps = np.diff(np.sort(values))
+    if not (gaps > 0).all():
+        return _Verdict.DOUBTFUL if (np.diff(values) == 1).mean() >= RESTARTING_SHARE else _Verdict.MEASUREMENT
+    if (gaps == 1).sum() >= MIN_ADJACENT_PAIRS:
+        return _Verdict.ID
+    n_signs = is_first + (_has_issued_length(values) or _is_drawn_evenly(values))
+    if n_signs == 0:
+        return _Verdict.MEASUREMENT
+    return _Verdict.ID if is_alone or n_signs == 2 else _Verdict.DOUBTFUL
+
+
+def _n_digits(value: float) -> int:
+    return len(f"{value:.0f}") if value > 0 else 0
+
+
+def _has_issued_length(values: NDArray) -> bool:
+    return _n_digits(values.min()) == _n_digits(values.max()) >= MIN_ISSUED_DIGITS
+
+
+def _is_drawn_evenly(values: NDArray) -> bool:
+    if len(values) < MIN_ROWS_FOR_EVENNESS or values.min() < 0 or _n_digits(values.max()) < MIN_DRAWN_DIGITS:
+        return False
+    shares = (np.sort(values) - values.min()) / np.ptp(values)
+    return bool(np.abs(shares - np.linspace(0, 1, len(values))).max() < EVENNESS_LIMIT / np.sqrt(len(values)))
+
+
+def _is_code(values: NDArray) -> bool:
+    distinct = np.unique(values[np.isfinite(values)])
+    if not are_whole(distinct) or not 1 < len(distinct) <= max(2, len(values) // MIN_REPEATS):
+        return False
+    is_counted = distinct[0] in (0, 1) and distinct[-1] - distinct[0] == len(distinct) - 1
+    return len(distinct) <= (MAX_COUNTED_CODES if is_counted else MAX_FEW_CODES)
+
+
+def _measures(values: NDArray) -> bool:
+    """Whether they are whole numbers that vary at all."""
+    return bool(are_whole(values)) and len(np.unique(values)) > 1
+
+
+def _numbered_family(names: list[str]) -> set[str]:
+    """The names that differ only in their digits, if most do."""
+    stems = [re.sub(r"\d+", "0", name) for name in names]
+    for stem, count in Counter(stems).most_common(1):
+        if count >= MIN_FAMILY_SIZE and 2 * count > len(names):
+            return {name for name, own in zip(names, stems, strict=True) if own == stem}
+    return set()
+
+
+def _dwarfing(head: Head, names: list[str]) -> list[str]:
+    """The few columns whose first values are far larger than those of all the rest."""
+    largest = dict(zip(head.numbers, np.nan_to_num(np.abs(head.values)).max(axis=0, initial=0).tolist(), strict=True))
+    ranked = sorted(names, key=largest.__getitem__, reverse=True)[: MAX_EXCEPTIONS + 1]
+    for count in range(len(ranked) - 1, 0, -1):
+        if largest[ranked[count - 1]] > DWARFING_FACTOR * largest[ranked[count]] > 0:
+            return ranked[:count]
+    return []
