@@ -1,360 +1,207 @@
-"""Tables and arrays as users save them."""
-
-import gzip
-import shlex
+"""Which columns of a table are its features, and which name its rows."""
 
 import anndata
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.feather
 import pyarrow.parquet as pq
 import pytest
-import scipy.sparse
 from helpers import axes_of, label_agreement, normal
-from hypothesis import given
-from hypothesis import strategies as st
+from table_files import QUICK, features_of, frame_of, ids_of, named, opened, saved
 
-QUICK = ("--n-epochs", 5)
+from umapcli.io import tables
+from umapcli.io.source import MatrixRequest
+from umapcli.options.reading import SelectOptions
 
+N = 400
+COUNTER = np.arange(N)
+MATRIX = normal(N, 4).astype(float).round(4)
+FEATURES = named("x", 4)
 
-def frame_of(matrix, **columns):
-    return pd.DataFrame(columns | {f"x{at}": column for at, column in enumerate(matrix.T)})
-
-
-def spark_vectors(matrix, sparse):
-    def vector(row):
-        filled = np.flatnonzero(row)
-        return (
-            {"type": 0, "size": len(row), "indices": filled, "values": row[filled]}
-            if sparse
-            else {"type": 1, "values": row}
-        )
-
-    kind = pa.struct(
-        {"type": pa.int8(), "size": pa.int32(), "indices": pa.list_(pa.int32()), "values": pa.list_(pa.float64())}
-    )
-    return pa.array([vector(row.astype(float)) for row in matrix], kind)
+pytestmark = pytest.mark.usefixtures("cli")
+in_each_format = pytest.mark.parametrize("suffix", ["parquet", "csv", "jsonl"])
 
 
-def write_in_every_format(matrix, folder):
-    width = matrix.shape[1]
-    columns = {
-        "list": pa.array(list(matrix)),
-        "large": pa.array(list(matrix.astype(float)), pa.large_list(pa.float64())),
-        "fixed": pa.FixedSizeListArray.from_arrays(matrix.ravel(), width),
-        "tensor": pa.FixedShapeTensorArray.from_numpy_ndarray(matrix),
-        "spark": spark_vectors(matrix, sparse=False),
-        "spark_sparse": spark_vectors(matrix, sparse=True),
-    }
-    for name, column in columns.items():
-        pq.write_table(pa.table({"v": column}), folder / f"{name}.parquet", row_group_size=7)
-    pyarrow.feather.write_feather(pa.table({"v": columns["list"]}), folder / "t.feather", chunksize=9)
-    frame_of(matrix).to_parquet(folder / "wide.parquet")
-    frame_of(matrix).to_csv(folder / "t.csv")
-    frame_of(matrix).to_csv(folder / "t.tsv.gz", sep="\t", index=False)
-    np.save(folder / "t.npy", matrix)
-    np.savez_compressed(folder / "t.npz", anything=matrix)
-    for layout in ("csr", "csc", "coo"):
-        stored = scipy.sparse.coo_array(matrix).asformat(layout)
-        scipy.sparse.save_npz(folder / f"{layout}.npz", stored)
-        anndata.AnnData(matrix if layout == "coo" else stored).write_h5ad(folder / f"{layout}.h5ad")
-    anndata.AnnData(matrix).write_zarr(folder / "t.zarr")
+def drawn(low, high, replace=True, seed=0):
+    return low + np.random.default_rng(seed).choice(high - low, N, replace=replace)
 
 
-@pytest.mark.filterwarnings("ignore")
-@given(
-    st.integers(20, 60),
-    st.integers(3, 9),
-    st.integers(0, 99),
-    st.sampled_from(["--metric=cosine", "--pca=2", "--seed=1"]),
-)
-def test_one_matrix_gives_one_layout_in_any_format(cli, tmp_path_factory, n, d, seed, option):
-    folder = tmp_path_factory.mktemp("formats")
-    write_in_every_format(normal(n, d, seed) * (normal(n, d, seed + 1) > -0.5), folder)
-    layouts = {path.name: cli.embed(path, option, *QUICK).tobytes() for path in folder.iterdir()}
-    assert len(layouts) == 19 and {name for name, layout in layouts.items() if layout != layouts["t.npy"]} == set()
-
-
-@pytest.mark.parametrize("change", ["fortran", ">f4", ">f8", "f2", "bool", "u1", "i8", "images"])
-def test_npy_of_any_layout_equals_its_float32(cli, change):
-    plain = np.random.default_rng(0).integers(2 if change == "bool" else 50, size=(80, 12)).astype(np.float32)
-    changed = (
-        np.asfortranarray(plain)
-        if change == "fortran"
-        else plain.reshape(80, 3, 4)
-        if change == "images"
-        else plain.astype(change)
-    )
-    for metric in ("euclidean", "correlation"):
-        assert np.array_equal(
-            cli.embed(changed, "--metric", metric, *QUICK), cli.embed(plain, "--metric", metric, *QUICK)
-        )
-
-
-def test_sparse_storage_details_change_nothing(cli):
-    matrix = scipy.sparse.random_array((60, 20), density=0.4, format="csr", rng=0, dtype=np.float32)
-    expected, lengths = cli.embed(matrix.toarray(), *QUICK), np.diff(matrix.indptr)
-    order = np.lexsort([np.random.default_rng(0).random(3 * matrix.nnz), np.tile(np.arange(60).repeat(lengths), 3)])
-    data = np.r_[matrix.data / 2, matrix.data / 2, 0 * matrix.data][order]  # unsorted, repeated, and with zeros
-    indices = np.r_[matrix.indices, matrix.indices, (matrix.indices + 1) % 20][order]
-    for kinds in (("i4", "i4"), ("i8", "i8"), ("i4", "i8"), ("u2", "i4")):
-        np.savez(
-            "m.npz",
-            format="csr",
-            shape=(60, 20),
-            data=data,
-            indices=indices.astype(kinds[0]),
-            indptr=(3 * matrix.indptr).astype(kinds[1]),
-        )
-        assert np.array_equal(cli.embed("m.npz", *QUICK), expected)
-
-
-def test_shards_are_read_in_natural_order_with_their_keys(cli):
-    matrix = normal(120, 4)
-    for part in range(12):
-        (folder := cli.folder / "set" / f"part={part}").mkdir(parents=True)
-        pq.write_table(pa.table({"v": list(matrix[10 * part :][:10])}), folder / "data.parquet")
-    for marker in ("_SUCCESS", ".data.parquet.crc", "README.md"):
-        (cli.folder / "set" / marker).write_text("")
-    cli("run", "set/", "--keep", "part", *QUICK)
-    assert pq.read_table("set.umap.parquet")["part"].to_pylist() == np.arange(12).repeat(10).tolist()
-    assert np.array_equal(axes_of("set.umap.parquet"), cli.embed(matrix, *QUICK))
-    for inside in ("set/part=1/data.parquet", "set/new.parquet"):
-        assert "input" in cli.fails("run", "set", "-o", inside)
-
-
-def test_several_vector_columns_are_an_error_that_lists_them(cli):
-    vectors = list(normal(40, 3))
-    empty, ragged = pa.nulls(40, pa.list_(pa.float32())), [[1] * (1 + at % 7) for at in range(40)]
-    pq.write_table(pa.table({"none": empty, "tokens": ragged, "words": [["a"]] * 40, "v": vectors}), "one.parquet")
-    cli.embed("one.parquet", *QUICK)
-    assert "'v'" in cli.last.err
-    pq.write_table(pa.table({"title": vectors, "body": vectors}), "two.parquet")
-    assert "--columns one of: title, body" in cli.fails("run", "two.parquet")
-    cli.embed("two.parquet", "--columns", "body", *QUICK)
+def measurements(**columns):
+    return pd.DataFrame({"length": MATRIX[:, 0], "width": MATRIX[:, 1]} | columns)
 
 
 @pytest.mark.parametrize("suffix", ["parquet", "csv"])
 def test_a_wide_table_embeds_only_its_features(cli, suffix):
-    matrix, counter = normal(60, 4), np.arange(60)
-    extras = {"cell_id": counter * 7, "n": counter + 1, "note": "text", "label": counter % 3, "Time": counter / 3}
-    frame = frame_of(matrix, **extras).set_index(counter[::-1] + 500)
-    getattr(frame, f"to_{suffix}")(f"t.{suffix}")
-    table = pq.read_table(cli("run", f"t.{suffix}", *QUICK, out="out.parquet"))
-    assert all(repr(name) in cli.last.err for name in extras) and table["cell_id"].to_pylist() == list(counter * 7)
-    assert np.array_equal(axes_of("out.parquet"), cli.embed(matrix, *QUICK))
-    assert np.array_equal(
-        cli.embed(f"t.{suffix}", "--columns", "x[01],Time", *QUICK),
-        cli.embed(np.c_[matrix[:, :2], counter / 3], *QUICK),
-    )
+    extras = {"cell_id": COUNTER * 7, "n": COUNTER + 1, "note": "text", "label": COUNTER % 3, "Time": COUNTER / 3}
+    path = saved(frame_of(MATRIX, **extras).set_index(COUNTER[::-1] + 500), suffix, index=True)
+    output = cli("run", path, *QUICK, out="out.parquet")
+    assert [name for name in extras if repr(name) not in cli.last.err] == []
+    assert pq.read_table(output)["cell_id"].to_pylist() == list(COUNTER * 7)
+    assert np.array_equal(axes_of(output), cli.embed(MATRIX, *QUICK))
+    assert np.array_equal(features_of(path, columns="x[01],Time").matrix, np.c_[MATRIX[:, :2], COUNTER / 3])
 
 
-def test_a_numeric_batch_is_ambiguous_and_the_error_gives_the_option(cli):
-    matrix = normal(60, 5)
-    frame_of(matrix, batch=np.arange(60) % 3).to_parquet("t.parquet")
-    message, expected = cli.fails("run", "t.parquet"), cli.embed(matrix, *QUICK)
-    suggested = shlex.split(message[message.index("--columns") :])[:2]
-    assert "'batch'" in message and np.array_equal(cli.embed("t.parquet", *suggested, *QUICK), expected)
-    assert np.array_equal(axes_of(cli("run", "t.parquet", "--keep", "batch", *QUICK, out="k.parquet")), expected)
+@in_each_format
+@pytest.mark.parametrize("name", ["label", "distance_to_target", "id", "index", "sample_id"])
+def test_a_name_excludes_only_whole_numbers(suffix, name):
+    whole = drawn(0, 5).astype(float)
+    assert features_of(saved(frame_of(MATRIX, **{name: whole}), suffix)).names == FEATURES
+    whole[-1] += 0.5
+    assert features_of(saved(frame_of(MATRIX, **{name: whole}), suffix)).names == [name, *FEATURES]
 
 
-CLEAN = frame_of(normal(40, 3).round(3), name=[f"{at:03}" for at in range(40)], kind="a, b").to_csv(index=False)
-PLAIN = CLEAN.replace('"a, b"', "a")
+@in_each_format
+@pytest.mark.parametrize(
+    "ids",
+    [COUNTER + 17, COUNTER * 10, drawn(0, 2 * N, False), drawn(10**6, 6 * 10**6, False), drawn(0, 10**6, False)],
+    ids=["running", "in steps", "shuffled with gaps", "seven digits", "drawn evenly"],
+)
+@pytest.mark.parametrize("position", [0, 4])
+def test_whole_numbers_under_any_name_can_be_the_ids(suffix, ids, position):
+    frame = frame_of(MATRIX)
+    frame.insert(position, "participant", ids)
+    found = features_of(saved(frame, suffix))
+    assert found.names == FEATURES
+    assert found.rows.id_name == "participant"
+    assert found.rows.ids.to_pylist() == ids.tolist()
+
+
+@in_each_format
+def test_the_first_rows_do_not_decide_alone(suffix):
+    starts_counting = np.r_[COUNTER[:300], drawn(0, 300)[300:]]
+    starts_unique = [*named("s", N - 1), "s0"]
+    starts_empty = np.where(COUNTER < 300, np.nan, MATRIX[:, 2])
+    path = saved(measurements(name=starts_unique, age=starts_counting, late=starts_empty, never=np.nan), suffix)
+    assert opened(path).choose(MatrixRequest()).columns == ["length", "width", "age", "late"]
+    assert ids_of(path) is None
+
+
+@in_each_format
+def test_whole_measurements_need_no_option(suffix):
+    population = np.random.default_rng(0).lognormal(15, 1.5, N).astype(int)
+    frame = measurements(flipper=drawn(170, 230), population=population, rooms=drawn(1, 7))
+    assert features_of(saved(frame, suffix)).names == list(frame)
+
+
+def test_columns_of_large_distinct_counts_are_no_ids():
+    counts = np.column_stack([drawn(10**6, 10**7, False, seed) for seed in range(5)])
+    found = features_of(saved(frame_of(counts), "csv"))
+    assert np.array_equal(found.matrix, counts)
+    assert found.rows.ids is None
+
+
+def test_plink_genotypes():
+    samples = drawn(1000, 90_000, False)
+    pedigree = {"FID": samples // 50, "IID": samples, "PAT": samples[::-1], "MAT": 0, "SEX": 1, "PHENOTYPE": -9}
+    dosages = np.random.default_rng(0).binomial(2, 0.3, (N, 30))
+    found = features_of(saved(frame_of(dosages, **pedigree), "csv", sep=" "))
+    assert np.array_equal(found.matrix, dosages)
+    assert found.rows.ids.to_pylist() == samples.tolist()
+
+
+@pytest.mark.parametrize("suffix", ["parquet", "csv"])
+@pytest.mark.parametrize(
+    "frame, doubtful",
+    [
+        (frame_of(MATRIX, batch=COUNTER % 3), ["batch"]),
+        (frame_of(MATRIX, batch=COUNTER // 300, **{"plate [a, b]": COUNTER % 40}), ["batch", "plate [a, b]"]),
+        (measurements(species=COUNTER % 3), ["species"]),
+        (measurements(step=COUNTER % 300), ["step"]),
+        (frame_of((MATRIX > 0).astype(int), subject=drawn(1000, 9000)[COUNTER // 4]), ["subject"]),
+    ],
+    ids=["batch", "two", "lone code", "restarting count", "repeated ids"],
+)
+def test_whole_numbers_in_doubt_are_refused_with_options_that_work(cli, suffix, frame, doubtful):
+    path = saved(frame, suffix)
+    expected = cli.embed(frame.drop(columns=doubtful).to_numpy(), *QUICK)
+    message = cli.follow("run", path, *QUICK, "-o", "followed.npy")
+    assert [name for name in doubtful if repr(name) not in message] == []
+    assert np.array_equal(np.load("followed.npy"), expected)
+    kept = message.split("(or --keep ")[1].split(")")[0].strip("'")
+    assert features_of(path, keep=kept).names == list(frame.drop(columns=doubtful))
+    everything = message.split("To embed all pass --columns ")[1].strip("'.")
+    assert features_of(path, columns=everything).names == list(frame)
+
+
+def test_numbers_stored_as_text_are_in_doubt(cli):
+    path = saved(frame_of(MATRIX, dose=MATRIX[:, 0].astype(str), zip=drawn(100, 105).astype(str)), "parquet")
+    assert "'dose' holds numbers as text" in cli.follow("run", path, *QUICK)
+    assert np.array_equal(features_of(path, columns="dose,x1").matrix, MATRIX[:, :2])
+
+
+def test_columns_that_cannot_be_embedded_are_refused(cli):
+    path = saved(frame_of(MATRIX, kind="a"), "parquet")
+    assert "'kind' holds string" in cli.fails("run", path, "--columns", "kind,x0")
+    assert "no numeric or vector column" in cli.fails("run", saved(pd.DataFrame({"a": "b", "c": ["d"] * 9}), "csv"))
+    pq.write_table(pa.table([MATRIX[:, 0], MATRIX[:, 1]], ["a", "a"]), "twice.parquet")
+    assert "several columns are called 'a'" in cli.fails("run", "twice.parquet")
+    assert "no rows" in cli.fails("run", saved(frame_of(MATRIX[:0]), "parquet"))
+
+
+def test_a_kept_pattern_reserves_its_columns_but_a_bare_star_does_not():
+    path = saved(frame_of(MATRIX, qc_a=MATRIX[:, 0], qc_b=MATRIX[:, 1]), "csv")
+    assert opened(path, keep="qc_*").choose(MatrixRequest()).columns == FEATURES
+    assert opened(path, keep="*").choose(MatrixRequest()).columns == ["qc_a", "qc_b", *FEATURES]
+
+
+@pytest.mark.parametrize("genes", [named("g", N), drawn(1, 10**5, False).tolist()], ids=["symbols", "numbers"])
+def test_the_cells_of_a_transposed_table_may_be_called_anything(genes):
+    cells = {"Time": drawn(0, 9), "label": drawn(0, 3), "cell_id": COUNTER}
+    path = saved(pd.DataFrame({"gene": genes} | cells), "csv")
+    source = tables.open_file(path, SelectOptions(transpose=True), "text")
+    assert source.choose(MatrixRequest()).columns == list(cells)
+    assert source.ids()[1].to_pylist() == genes
+
+
+def test_the_columns_of_a_distance_matrix_may_be_called_anything():
+    names = ["time", "class", "index", "other"]
+    path = saved(pd.DataFrame(np.abs(np.arange(4) - np.arange(4)[:, None]), names, names), "csv", index=True)
+    assert opened(path).choose(MatrixRequest(is_precomputed=True)).columns == names
+
+
+@in_each_format
+def test_the_one_text_column_without_repeats_names_the_rows(suffix):
+    names = ["NA", "null", *named("s", N - 2)]
+    prose = [f"this is what row {at} says" for at in COUNTER]
+    assert ids_of(saved(frame_of(MATRIX, family="f", person=names, remark=prose), suffix)) == names
+    assert ids_of(saved(frame_of(MATRIX, family="f", person=names, other=names[::-1]), suffix)) is None
+    assert ids_of(saved(pd.DataFrame({"text": prose, "v": MATRIX.tolist()}), suffix)) is None
 
 
 @pytest.mark.parametrize(
-    "text, options",
+    "index, name, expected",
     [
-        ("\ufeff" + CLEAN, ""),
-        (CLEAN.replace("\n", "\r\n"), ""),
-        ("\n" + CLEAN.replace("\n", "\n\n") + ",,,,\n  \n", ""),
-        (PLAIN.replace(",", ";"), ""),
-        (PLAIN.replace(",", "\t"), ""),
-        (PLAIN.replace(",", "|"), ""),
-        (PLAIN.replace(",", ", "), ""),
-        (PLAIN.replace(",", ";").replace(".", ","), "--decimal ,"),
-        ("My table\n" + CLEAN, "--skip-lines 1"),
-        (CLEAN.partition("\n")[2], "--header no"),
+        (pd.RangeIndex(5, 5 + 2 * N, 2, name="visit"), "visit", list(range(5, 5 + 2 * N, 2))),
+        (pd.RangeIndex(100, 100 + N), "id", list(range(100, 100 + N))),
+        (pd.MultiIndex.from_arrays([COUNTER % 2, named("c", N)], names=["run", "cell"]), "cell", named("c", N)),
+        (
+            pd.MultiIndex.from_product([["a", "b"], range(N // 2)], names=["run", "cell"]),
+            "run_cell",
+            named("a_", N // 2) + named("b_", N // 2),
+        ),
     ],
-    ids=["mark", "crlf", "blank", "semicolon", "tab", "bar", "padded", "decimal comma", "title", "no header"],
+    ids=["named range", "range of a slice", "one unique level", "no unique level"],
 )
-def test_csv_variants_give_the_clean_result_or_name_the_option(cli, text, options):
-    (cli.folder / "clean.csv").write_text(CLEAN)
-    (cli.folder / "t.csv").write_bytes(text.encode())
-    expected = pq.read_table(cli("run", "clean.csv", *QUICK, out="clean.parquet"))
-    if options:
-        message = cli.fails("run", "t.csv")
-        assert options in message and "line " in message
-    found = pq.read_table(cli("run", "t.csv", *options.split(), *QUICK, out="t.parquet"))
-    assert found.columns == expected.columns and found[0][7].as_py() == "007"
+def test_a_pandas_index_names_the_rows(index, name, expected):
+    frame = frame_of(MATRIX).set_axis(index)
+    frame.to_parquet("t.parquet", row_group_size=150)
+    for source in (opened("t.parquet"), tables.open_in_memory(pa.Table.from_pandas(frame), SelectOptions())):
+        assert source.choose(MatrixRequest()).columns == FEATURES
+        assert source.ids()[0] == name
+        assert source.ids()[1].to_pylist() == expected
 
 
-def test_csv_of_bare_numbers(cli):
-    expected = cli.embed(matrix := normal(40, 3), *QUICK)
-    np.savetxt("bare.csv", matrix, delimiter=",")
-    np.savetxt("spaced.txt", matrix)
-    pd.DataFrame(matrix).to_csv("counted.csv", index=False)
-    pd.DataFrame(matrix).to_csv("indexed.csv")
-    for name in ("bare.csv", "spaced.txt", "counted.csv", "indexed.csv"):
-        assert np.array_equal(cli.embed(name, *QUICK), expected), name
+def test_an_index_that_no_longer_fits_the_rows_is_ignored():
+    table = pa.Table.from_pandas(frame_of(MATRIX).set_axis(pd.RangeIndex(1, N + 1, name="visit")))
+    pq.write_table(table.slice(10), "t.parquet")
+    assert ids_of("t.parquet") is None
 
 
-@pytest.mark.parametrize(
-    "line, fact",
-    [
-        ("900,a,1,2", "has 4 fields"),
-        ("900,a,1,2,3,4", "has 6 fields"),
-        ("900,a,1,oops,3", "'oops' in the numeric column 'x1'"),
-    ],
-)
-def test_a_bad_csv_line_is_shown(cli, line, fact):
-    (cli.folder / "t.csv").write_text(f"{CLEAN}{line}\n")
-    message = cli.fails("run", "t.csv")
-    assert "line 42" in message and fact in message
-
-
-def test_text_that_a_spreadsheet_would_run_is_defused(cli):
-    names = [f"=SUM(A{at})" for at in range(40)]
-    frame_of(normal(40, 3), id=names, sign=["-", "+1.5"] * 20).to_parquet("t.parquet")
-    written = pd.read_csv(cli("run", "t.parquet", "--keep", "sign", *QUICK, out="t.csv"))
-    assert written["id"].tolist() == [f"'{name}" for name in names] and written["sign"][1] == "+1.5"
-    assert cli.json("evaluate", "t.csv", "--data", "t.parquet")["n_rows"] == 40
-
-
-@pytest.mark.parametrize(
-    "bad, fact",
-    [
-        ([1, np.nan, 1], "NaN in column 1"),
-        ([1, 1, np.inf], "inf"),
-        ([1e39, 1, 1], "beyond float32"),
-        ([1, None, 1], "missing value"),
-        (None, "a null in column 'v'"),
-        ([1, 1], "2 values, not 3"),
-    ],
-)
-def test_invalid_rows_are_named_or_dropped(cli, bad, fact):
-    matrix = normal(50, 3)
-    vectors = [bad if at in (7, 20, 30) else row.tolist() for at, row in enumerate(matrix)]
-    pq.write_table(
-        pa.table({"id": [f"r{at}" for at in range(50)], "v": pa.array(vectors, pa.list_(pa.float64()))}), "t.parquet"
-    )
-    message = cli.fails("run", "t.parquet")
-    assert all(part in message for part in ("t.parquet", "'r7'", fact, "2 more", "--drop-invalid"))
-    output = cli("run", "t.parquet", "--drop-invalid", *QUICK, out="out.parquet")
-    assert (
-        cli.record("out.parquet")["diagnostics"]["dropped_rows"] == ["r7", "r20", "r30"]
-        and "r7, r20, r30" in cli.last.err
-    )
-    assert np.array_equal(axes_of(output), cli.embed(np.delete(matrix, [7, 20, 30], axis=0), *QUICK))
-
-
-def test_where_embeds_a_named_subset_through_every_stage(cli):
-    matrix, groups = normal(90, 3), np.array(["a", "b", "c,d"] * 30)
-    frame_of(matrix, group=groups, day=np.arange(90) % 2).to_parquet("t.parquet")
-    options = ("--where", "group=a,b", "--where", "day=1", "--keep", "group")
-    wanted = np.flatnonzero((groups != "c,d") & (np.arange(90) % 2 == 1))
-    cli("init", cli("graph", "t.parquet", *options, out="g.npz"), out="start.npy")
-    table = pq.read_table(cli("layout", "g.npz", "--init", "start.npy", *QUICK, out="out.parquet"))
-    assert table["id"].to_pylist() == list(wanted) and table["group"].to_pylist() == list(groups[wanted])
-    assert np.array_equal(axes_of("out.parquet"), cli.embed(matrix[wanted], *QUICK))
-    assert "cannot name" in cli.fails("run", "t.parquet", *options, "-o", "x.npy", code=2)
-    assert "cannot name" in cli.fails("layout", "g.npz", "-o", "x.npy", code=2)
-    assert "holds: a, b, c,d" in cli.fails("run", "t.parquet", "--where", "group=z", "--keep", "day")
-    assert (
-        pq.read_table(cli("run", "t.parquet", "--where", "group=c,d", "--keep", "day", out="c.parquet")).num_rows == 30
-    )
-
-
-def test_npz_with_several_arrays_and_columns(cli):
-    np.savez("t.npz", train=normal(40, 3), test=normal(30, 3), ids=np.arange(30) + 100, y=np.arange(30) % 2)
-    assert "--use one of: train, test" in cli.fails("run", "t.npz")
-    table = pq.read_table(cli("run", "t.npz", "--use", "test", "--keep", "y", *QUICK, out="t.parquet"))
-    assert table.column_names == ["ids", "umap_1", "umap_2", "y"] and table["ids"][0].as_py() == 100
-
-
-class Trap:
-    def __reduce__(self):
-        return open, ("unpickled", "w")
-
-
-def test_object_arrays_are_never_unpickled(cli):
-    np.save("t.npy", np.array([Trap()]))
-    np.savez("t.npz", x=np.array([[Trap()]]))
-    assert "object array" in cli.fails("run", "t.npy") and "Object arrays" in cli.fails("run", "t.npz")
-
-
-@pytest.mark.filterwarnings("ignore")
-def test_empty_truncated_and_wrongly_named_files_say_which(cli, tmp_path_factory):
-    write_in_every_format(normal(300, 8), folder := tmp_path_factory.mktemp("formats"))
-    for name in ("t.npy", "t.npz", "list.parquet", "t.feather", "csr.h5ad", "t.tsv.gz"):
-        content, path = (folder / name).read_bytes(), cli.folder / name
-        path.write_bytes(b"")
-        assert "empty" in cli.fails("run", name)
-        path.write_bytes(content[: len(content) // 2])
-        assert "truncated" in cli.fails("run", name)
-        path.write_bytes((folder / ("list.parquet" if name == "t.npy" else "t.npy")).read_bytes())
-        assert "wrongly named" in cli.fails("run", name)
-    (cli.folder / "z.csv").write_bytes(gzip.compress(CLEAN.encode()))
-    (cli.folder / "u.csv").write_text(CLEAN, "utf-16")
-    assert ".gz" in cli.fails("run", "z.csv") and "UTF-8" in cli.fails("run", "u.csv")
-    assert "absent.npy: no such file" in cli.fails("run", "absent.npy")
-
-
-def test_inspect_says_what_run_would_do(cli):
-    frame_of(normal(60, 5), label="a", batch=np.arange(60) % 3).to_parquet("t.parquet")
-    assert "--columns" in cli.json("inspect", "t.parquet")["run"]["refused"]
-    found = cli.json("inspect", "t.parquet", "--keep", "batch")
-    assert found["run"]["shape"] == [60, 5] and found["run"]["memory_bytes"] > 0 and "label" in found["columns"]
-    cli("run", "t.parquet", "--keep", "batch", "--model", "m.npz", *QUICK)
-    for name, kind in (("t.umap.graph.npz", "graph"), ("m.npz", "model"), ("t.umap.parquet.json", "record")):
-        assert cli.json("inspect", name)["kind"] == kind
-        cli("inspect", name)
-        assert "n_neighbors" in cli.last.out
-
-
-def test_real_parquet_files_from_every_writer_agree(cli, shared):
-    names = ["pandas_wide", "pandas_list_f32_index", "polars_list", "arrow_tensor"]
-    sources = [*(f"{name}.parquet" for name in names), "hf", "spark_array", "spark_vectorudt"]
-    tables = [
-        pq.read_table(cli("run", shared / "parquet" / name, "--metric", "cosine", out="x.parquet")) for name in sources
-    ]
-    assert all(table.equals(tables[0]) for table in tables)
-    for name, count in (("duckdb_hive", 600), ("arrow_f16.parquet", 600), ("graphrag_entities.parquet", 217)):
-        assert cli.embed(shared / "parquet" / name, *QUICK).shape == (count, 2)
-
-
-def test_real_text_cytometry_and_chemistry(cli, shared):
-    output = cli(
-        "run", shared / "text/banking77_minilm.parquet", "--metric", "cosine", "--keep", "category", out="t.parquet"
-    )
-    assert label_agreement(axes_of(output), pq.read_table(output)["category"].to_numpy()) > 0.72
-    cli.embed(shared / "cytometry/facs_diva.parquet", "--preprocess", "arcsinh", "--cofactor", 150, *QUICK)
-    assert "'Time'" in cli.last.err and cli.record()["inputs"][0]["shape"] == [83_411, 11]
-    cli.embed(shared / "chem/hiv_morgan1024.npz", "--metric", "jaccard", *QUICK)
-    assert cli.record()["diagnostics"]["n_duplicate_rows"] == 365 and cli.record()["diagnostics"]["knn_recall"] >= 0.95
-
-
-def test_a_table_becomes_a_new_anndata(cli):
-    matrix = normal(60, 4)
-    frame_of(matrix, name=[f"r{at}" for at in range(60)], kind=["a", None] * 30, y=np.arange(60) % 3).to_parquet(
-        "t.parquet"
-    )
-    direct = cli("run", "t.parquet", "--target", "y", "--keep", "kind", *QUICK, out="t.h5ad")
-    written = anndata.read_h5ad(direct)
-    assert np.array_equal(written.X, matrix) and list(written.var_names) == ["x0", "x1", "x2", "x3"]
-    assert written.obs_names[1] == "r1" and written.obs["kind"].isna().sum() == 30
-    assert (
-        cli("layout", "t.graph.npz", "--data", "t.parquet", *QUICK, out="staged.h5ad").read_bytes()
-        == direct.read_bytes()
-    )
-
-
-def test_a_padded_title_and_a_total_are_refused(cli):
-    (cli.folder / "t.csv").write_text("My table,,,,\n,,,,\n" + CLEAN)
-    assert "--skip-lines 2" in cli.fails("run", "t.csv")
-    (cli.folder / "t.csv").write_text(CLEAN + "Total,,1,2,3\n")
-    assert "looks like a total" in cli.fails("run", "t.csv")
+def test_a_multi_level_index_in_csv():
+    index = pd.MultiIndex.from_product([["a", "b"], range(N // 2)])
+    found = features_of(saved(frame_of(MATRIX).set_axis(index), "csv", index=True))
+    assert found.names == FEATURES
+    assert found.rows.ids[-1].as_py() == "b_199"
 
 
 @pytest.mark.parametrize(
@@ -364,3 +211,51 @@ def test_binary_and_very_long_ids_survive_text(cli, ids):
     pq.write_table(pa.table({"key": ids, "v": list(normal(40, 3))}), "t.parquet")
     output = cli("run", "t.parquet", "--id", "key", *QUICK, out="t.csv")
     assert cli.json("evaluate", output, "--data", "t.parquet")["n_rows"] == 40
+
+
+def test_text_that_a_spreadsheet_would_run_is_defused(cli):
+    names = [f"=SUM(A{at})" for at in range(40)]
+    path = saved(frame_of(normal(40, 3), id=names, sign=["-", "+1.5"] * 20), "parquet")
+    output = pd.read_csv(cli("run", path, "--keep", "sign", *QUICK, out="t.csv"))
+    assert output["id"].tolist() == [f"'{name}" for name in names]
+    assert output["sign"][1] == "+1.5"
+    assert cli.json("evaluate", "t.csv", "--data", path)["n_rows"] == 40
+
+
+def test_inspect_says_what_run_would_do(cli):
+    path = saved(frame_of(normal(60, 5), label="a", batch=np.arange(60) % 3), "parquet")
+    assert "--columns" in cli.json("inspect", path)["run"]["refused"]
+    found = cli.json("inspect", path, "--keep", "batch")
+    assert found["run"]["shape"] == [60, 5]
+    assert found["run"]["memory_bytes"] > 0
+    assert "label" in found["columns"]
+    cli("run", path, "--keep", "batch", "--model", "m.npz", *QUICK)
+    for name, kind in (("t.umap.graph.npz", "graph"), ("m.npz", "model"), ("t.umap.parquet.json", "record")):
+        assert cli.json("inspect", name)["kind"] == kind
+        cli("inspect", name)
+        assert "n_neighbors" in cli.last.out
+
+
+def test_a_table_becomes_a_new_anndata(cli):
+    matrix = normal(60, 4)
+    path = saved(frame_of(matrix, name=named("r", 60), kind=["a", None] * 30, y=np.arange(60) % 3), "parquet")
+    direct = cli("run", path, "--target", "y", "--keep", "kind", *QUICK, out="t.h5ad")
+    cells = anndata.read_h5ad(direct)
+    assert np.array_equal(cells.X, matrix)
+    assert list(cells.var_names) == FEATURES
+    assert cells.obs_names[1] == "r1"
+    assert cells.obs["kind"].isna().sum() == 30
+    staged = cli("layout", "t.graph.npz", "--data", path, *QUICK, out="staged.h5ad")
+    assert staged.read_bytes() == direct.read_bytes()
+
+
+def test_real_text_cytometry_and_chemistry(cli, shared):
+    sentences = shared / "text/banking77_minilm.parquet"
+    output = cli("run", sentences, "--metric", "cosine", "--keep", "category", out="t.parquet")
+    assert label_agreement(axes_of(output), pq.read_table(output)["category"].to_numpy()) > 0.72
+    cli.embed(shared / "cytometry/facs_diva.parquet", "--preprocess", "arcsinh", "--cofactor", 150, *QUICK)
+    assert "'Time'" in cli.last.err
+    assert cli.record()["inputs"][0]["shape"] == [83_411, 11]
+    cli.embed(shared / "chem/hiv_morgan1024.npz", "--metric", "jaccard", *QUICK)
+    assert cli.record()["diagnostics"]["n_duplicate_rows"] == 365
+    assert cli.record()["diagnostics"]["knn_recall"] >= 0.95

@@ -31,6 +31,8 @@ MIN_LINES_ALIKE = 5
 # A number with either decimal mark, and a cell that holds one or several.
 NUMBER = re.compile(r"\s*[-+]?(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:[eE][-+]?\d+)?\s*")
 NUMBER_LIST = re.compile(r"\s*[\[{(][-+\d.,eE\s]*[\]})]\s*|[-+\d.eE]+(?:(?:, ?| )[-+\d.eE]+){2,}")
+# What is left of the row `item 5,0.1,0.2` if it is cut at the space.
+NUMBERED_NAME_END = re.compile(r"\d+,[-+]?\d*\.")
 QUOTED_TEXT = r'[^"]*(?:""[^"]*)*'
 UNCLOSED_FIELD = re.compile(f' *"{QUOTED_TEXT}')
 # R and Spark put a backslash before a quote.
@@ -158,11 +160,13 @@ def _fit(path: Path, skipped: int, separator: str, named: str) -> _Fit | None:
         return None
     regular = [row.fields for row in head if len(row.fields) == width]
     last = regular[-1]
-    if last[0].startswith(("[", "{")) and NUMBER_LIST.fullmatch(separator.join(last)):
-        return None
-    numbers = [field for field in last if holds_numbers(field)]
+    has_lone_name = separator != named and len(head[0].fields) == 1 and "." in last[0]
+    if (has_lone_name or last[0].startswith(("[", "{"))) and NUMBER_LIST.fullmatch(separator.join(last)):
+        return None  # each line is one vector
+    numbers = [field for field in last if holds_numbers(field) and not NUMBERED_NAME_END.match(field)]
+    # R's header is one field short. One that fits is better still.
     has_short_header = len(head[0].fields) == width - 1 and bool(numbers)
-    regular_share = (len(regular) + has_short_header) / len(head)
+    regular_share = (len(regular) + has_short_header / 2) / len(head)
     if separator == " " and ".txt" not in path.name.lower() and len(numbers) < 2:
         return None
     if separator != named and not numbers and len(regular) < len(head) - (width > 2):

@@ -38,7 +38,9 @@ def detect(path: Path, options: ReadOptions) -> Dialect:
     width = delimited.usual_width(sample)
     found = delimited.split_rows(delimited.read_lines(path, options.skip_lines), separator)
     comment, found = _after_comments(found, width)
-    rows = delimited.first_rows(_without_comments(found, width), MIN_HEAD_ROWS, head_rows_for(width) + 1, MAX_HEAD_LENGTH)
+    rows = delimited.first_rows(
+        _without_comments(found, width), MIN_HEAD_ROWS, head_rows_for(width) + 1, MAX_HEAD_LENGTH
+    )
     if _is_word2vec(rows, separator):
         names = None
         rows = rows[1:]
@@ -134,9 +136,7 @@ def _check_no_title(path: Path, rows: list[Row], width: int, options: ReadOption
         )
 
 
-def _take_header(
-    path: Path, rows: list[Row], width: int, options: ReadOptions
-) -> tuple[list[str] | None, list[Row]]:
+def _take_header(path: Path, rows: list[Row], width: int, options: ReadOptions) -> tuple[list[str] | None, list[Row]]:
     """The names if the first row has them, and the rows of data."""
     if not rows:
         return None, rows

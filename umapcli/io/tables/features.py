@@ -55,12 +55,12 @@ def numeric_names(table: Table, reserved: set[str]) -> list[str]:
 
     def holds_numbers(name: str) -> bool:
         if name in head.numbers:
-            return name not in starts_empty or not np.isnan(table.numbers(name)).all()
+            return name not in starts_empty or not np.isnan(table.numbers(name)).all() or bool(table.misfit(name))
         if name not in head.texts:
             return False
         texts = table.sample_texts(name)
         # Digits that are declared to be text are codes.
-        are_codes = "".join(texts).isdecimal() if table.declares_types else numerals.are_codes(texts)
+        are_codes = numerals.are_digits(texts) if table.declares_types else numerals.are_codes(texts)
         return numerals.are_numbers(texts) and not are_codes
 
     others = reserved.union(table.index_names)

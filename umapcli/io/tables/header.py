@@ -45,7 +45,11 @@ def judge(rows: list[Row]) -> bool | None:
     if not numeric:
         return _judge_words(columns)
     # pandas and R leave the name of the index empty.
-    if not columns[0].top and len(columns[0].below) == len(rows) - 1 and len(set(rows[0].fields)) == len(rows[0].fields):
+    if (
+        not columns[0].top
+        and len(columns[0].below) == len(rows) - 1
+        and len(set(rows[0].fields)) == len(rows[0].fields)
+    ):
         return True
     if any(text_vectors.is_vector(column.below[0]) for column in numeric):
         return not any(text_vectors.is_vector(column.top) for column in numeric)

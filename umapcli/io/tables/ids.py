@@ -23,7 +23,7 @@ MAX_ROWS_COUNTED_IN_PYTHON = 20_000
 def find(table: Table, has_vectors: bool, embedded: set[str]) -> list[str]:
     """One column, the levels of an index, or none. The values of `embedded` columns make none of them the ids."""
     scalars = _possible_names(table)
-    called_id = [name for name in scalars if name.lower() == "id"]
+    called_id = [name for name in scalars if name.lower() == "id" and not _has_fractions(table, name)]
     if called_id:
         return called_id[:1]
     if not all(map(INDEX_NAME.fullmatch, table.index_names)):
@@ -117,7 +117,12 @@ def _by_values(table: Table, has_vectors: bool, embedded: set[str]) -> Iterator[
 def _could_be_names(texts: list[str]) -> bool:
     if not all(texts) or len(set(texts)) < len(texts) or text_vectors.examine(texts):
         return False
-    return "".join(texts).isdecimal() or not numerals.are_numbers(texts)
+    return not numerals.are_numbers(texts) or numerals.are_digits(texts)
+
+
+def _has_fractions(table: Table, name: str) -> bool:
+    """On all rows."""
+    return pa.types.is_floating(table.type_of(name)) and not whole_numbers.is_whole(table, name)
 
 
 def _is_prose(texts: list[str]) -> bool:
@@ -125,7 +130,7 @@ def _is_prose(texts: list[str]) -> bool:
 
 
 def _first_unique(table: Table, names: list[str]) -> list[str]:
-    return next(([name] for name in names if _is_unique(table, name)), [])
+    return next(([name] for name in names if _is_unique(table, name) and not _has_fractions(table, name)), [])
 
 
 def _is_unique(table: Table, name: str) -> bool:

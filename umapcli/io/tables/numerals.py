@@ -44,9 +44,14 @@ def are_numbers(texts: list[str]) -> bool:
     return 2 * sum(map(is_numeral, texts)) > len(texts)
 
 
+def are_digits(texts: list[str]) -> bool:
+    """Whether those that are numbers have no sign or fraction."""
+    return all(text.isdecimal() or not is_numeral(text) for text in texts)
+
+
 def are_codes(texts: list[str]) -> bool:
     """Whether they are digits that would not survive as numbers, such as 007."""
-    return "".join(texts).isdecimal() and any(map(CODE.fullmatch, texts))
+    return any(map(CODE.fullmatch, texts)) and are_digits(texts)
 
 
 def sample(texts: Column, count: int) -> list[str]:

@@ -55,7 +55,10 @@ class TableSource(Source):
 
     def candidates(self) -> list[MatrixInfo]:
         numeric = list(self.table.head().numbers)
-        return [*map(self._describe_vectors, self._vectors.values()), *([self._describe_wide(numeric)] if numeric else [])]
+        return [
+            *map(self._describe_vectors, self._vectors.values()),
+            *([self._describe_wide(numeric)] if numeric else []),
+        ]
 
     def choose(self, request: MatrixRequest) -> MatrixChoice:
         wanted = self._wanted(request)
@@ -91,7 +94,9 @@ class TableSource(Source):
             present = set(self.table.names)
             missing = [name for name in request.features if name not in present]
             if missing:
-                raise self.error(f"the model needs the column {listed(map(repr, missing))}. Add it, or correct its name.")
+                raise self.error(
+                    f"the model needs the column {listed(map(repr, missing))}. Add it, or correct its name."
+                )
             return request.features
         return [request.selection] if request.selection and request.selection in self._vectors else []
 
@@ -117,7 +122,7 @@ class TableSource(Source):
     def _best_vectors(self, reserved: set[str], request: MatrixRequest) -> VectorColumn | None:
         """Lists win over text, and columns whose rows are equally long over ragged ones."""
         head = self.table.head()
-        if not all(map(any, head.texts.values())):
+        if not all(map(head.present_texts, head.texts)):
             # A column that starts empty is judged on all rows, and that pass may as well serve the whole run.
             self._read_ahead(request, list(head.numbers), list(head.texts))
         free = [column for column in self._vectors.values() if column.name not in reserved]
@@ -142,14 +147,18 @@ class TableSource(Source):
             return self._take_vectors(self._vectors[names[0]], request)
         self._read_ahead(request, names, [name for name in names if name in head.texts])
         for name in names:
-            if name not in head.numbers and not (name in head.texts and numerals.are_numbers(self.table.sample_texts(name))):
+            if name not in head.numbers and not (
+                name in head.texts and numerals.are_numbers(self.table.sample_texts(name))
+            ):
                 raise self.error(
                     f"column {name!r} holds {self.table.type_of(name)}. "
                     "Give --columns only numeric columns, or one vector column."
                 )
             misfit = self.table.misfit(name)
             if misfit:
-                remedy = features.decimal_remedy(self.table, name) or "Correct it, or leave the column out of --columns."
+                remedy = (
+                    features.decimal_remedy(self.table, name) or "Correct it, or leave the column out of --columns."
+                )
                 raise self.error(f"{features.describe_misfit(self.table, name, misfit)}. {remedy}")
         return MatrixChoice(self._describe_wide(names), notes=self.table.notes, kind="table", columns=names)
 
@@ -160,7 +169,9 @@ class TableSource(Source):
         doubts = self._describe_doubts(selection)
         if not selection.names:
             names = listed(self.table.names)
-            advice = f"no numeric or vector column to embed among: {names}. Name some with --columns, or check the file."
+            advice = (
+                f"no numeric or vector column to embed among: {names}. Name some with --columns, or check the file."
+            )
             raise self.error(doubts[0] if doubts else advice)
         embedded = set(selection.names)
         left_out = [repr(name) for name in self.table.names if name not in embedded]

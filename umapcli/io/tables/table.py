@@ -12,6 +12,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from umapcli.errors import InputError
+from umapcli.io.tables import numerals
 from umapcli.types import Column
 
 # The first rows only raise suspicions, which are then tested on all rows. A wide table gives fewer.
@@ -41,7 +42,11 @@ class Head:
     def __init__(self, numeric_names: list[str], values: NDArray[np.float64], texts: dict[str, list[str]]) -> None:
         self.values = np.where(np.isinf(values), np.nan, values)  # (rows, numeric columns); NaN where missing
         self.numbers = dict(zip(numeric_names, self.values.T, strict=True))
-        self.texts = texts  # "" where missing
+        self.texts = texts  # "" for a null
+
+    def present_texts(self, name: str) -> list[str]:
+        """Without marks of missing values."""
+        return [text for text in self.texts[name] if not numerals.is_missing(text)]
 
     def names_where(self, mask: NDArray[np.bool_]) -> list[str]:
         """`mask` has a value for each numeric column."""

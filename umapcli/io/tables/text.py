@@ -139,10 +139,10 @@ class TextTable(Table):
         columns = zip(*rows, strict=True) if rows else [()] * len(self.names)
         for name, fields in zip(self.names, map(list, columns), strict=True):
             values = numerals.parse_few(fields, self._decimal)
-            if _are_numbers(fields, values):
+            if _are_numbers(fields, values) and not (name == self.names[0] and _are_mixed_ids(fields)):
                 numbers[name] = values
             else:
-                texts[name] = ["" if numerals.is_missing(field) else field for field in fields]
+                texts[name] = fields
         return Head(list(numbers), np.array(list(numbers.values())).reshape(len(numbers), len(rows)).T, texts)
 
     def _text(self, name: str) -> Column:
@@ -200,7 +200,9 @@ class TextTable(Table):
 class _BlockParser:
     """Takes some columns of a block as numbers and some as text. `logical` are numeric ones that say true or false."""
 
-    def __init__(self, names: list[str], numeric: list[str], logical: set[str], textual: list[str], decimal: str) -> None:
+    def __init__(
+        self, names: list[str], numeric: list[str], logical: set[str], textual: list[str], decimal: str
+    ) -> None:
         self._names = names
         self._numeric = numeric
         self._logical = logical
@@ -259,12 +261,20 @@ def _are_numbers(fields: list[str], values: list[float]) -> bool:
     if not fields:
         return False
     if math.isnan(sum(values)):
-        present = [(field, value) for field, value in zip(fields, values, strict=True) if not numerals.is_missing(field)]
+        present = [
+            (field, value) for field, value in zip(fields, values, strict=True) if not numerals.is_missing(field)
+        ]
         if 2 * sum(numerals.is_numeral(field) or not math.isnan(value) for field, value in present) <= len(present):
             return False
         fields = [field for field, _ in present]
     is_bits = all(map(text_vectors.BIT_STRING.fullmatch, fields))
     return not is_bits and not numerals.are_codes(fields)
+
+
+def _are_mixed_ids(fields: list[str]) -> bool:
+    """Such as 1001, 1002, 1002b."""
+    has_words = not all(numerals.is_numeral(field) or numerals.is_missing(field) for field in fields)
+    return has_words and len(set(fields)) == len(fields) and numerals.are_digits(fields)
 
 
 def _unnamed_leading(names: list[str]) -> list[str]:

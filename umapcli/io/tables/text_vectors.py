@@ -129,4 +129,6 @@ def _examine_value(text: str) -> _Value | None:
     else:
         is_list = len(shown) >= MIN_BARE_WHOLE_NUMBERS or (len(shown) > 1 and 2 * n_fractions > len(shown))
         is_plausible = is_list and not numerals.is_numeral(text)
-    return _Value(Spelling(separator, has_calls), len(elements), n_fractions > 0, is_cut_short) if is_plausible else None
+    return (
+        _Value(Spelling(separator, has_calls), len(elements), n_fractions > 0, is_cut_short) if is_plausible else None
+    )

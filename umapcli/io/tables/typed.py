@@ -71,8 +71,7 @@ class TypedTable(Table):
         return np.concatenate([_numbers_of(chunk) for chunk in self.column(name).chunks], dtype=np.float64)
 
     def sample_texts(self, name: str) -> list[str]:
-        in_head = [text for text in self.head().texts[name] if not numerals.is_missing(text)]
-        return in_head or numerals.sample(self.column(name), MAX_HEAD_ROWS)
+        return self.head().present_texts(name) or numerals.sample(self.column(name), MAX_HEAD_ROWS)
 
     def sample_lengths(self, name: str) -> list[int]:
         for placed in self._groups:

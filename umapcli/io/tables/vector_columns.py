@@ -76,7 +76,7 @@ def _from_lists(table: Table, name: str) -> VectorColumn | None:
 
 
 def _from_text(table: Table, name: str) -> VectorColumn | None:
-    texts = [text for text in table.head().texts[name] if text] or table.sample_texts(name)
+    texts = table.head().present_texts(name) or table.sample_texts(name)
     sample = text_vectors.examine(texts)
     if sample is None:
         return None
