@@ -73,10 +73,10 @@ def list_table(folder: Path, keys: Mapping[str, str | None]) -> Listing:
     if not snapshot.files:
         raise InputError(f"{folder}: the Delta table has no rows. Check the step that wrote it.")
     members = []
-    for path in sorted(snapshot.files, key=lambda path: (snapshot.files[path]["modificationTime"], natural_key(path))):
-        partition = dict(snapshot.files[path].get("partitionValues") or {})
-        own_keys = {name: value or None for name, value in partition.items()}
-        members.append(Member(folder / path, {**keys, **own_keys}, may_lack_columns=True))
+    for name in sorted(snapshot.files, key=lambda name: (snapshot.files[name]["modificationTime"], natural_key(name))):
+        partition = dict(snapshot.files[name].get("partitionValues") or {})
+        own_keys = {key: value or None for key, value in partition.items()}
+        members.append(Member(folder / name, {**keys, **own_keys}, may_lack_columns=True))
     return Listing(members, log_files)
 
 

@@ -51,7 +51,7 @@ def select_all(table: Table, reserved: set[str]) -> Selection:
 def numeric_names(table: Table, reserved: set[str]) -> list[str]:
     """The columns that hold numbers, as numbers or as text, and are neither empty, reserved nor an index."""
     head = table.head()
-    starts_empty = set(head.names_where(np.isnan(head.values).all(axis=0)))
+    starts_empty = set(head.names_where(np.all(np.isnan(head.values), axis=0)))
 
     def holds_numbers(name: str) -> bool:
         if name in head.numbers:
@@ -126,7 +126,7 @@ def _patterns_for(wanted: list[str], names: list[str]) -> str:
     for name in wanted:
         runs.setdefault(re.split(r"\d", name, maxsplit=1)[0], []).append(name)
     chosen = set(wanted)
-    patterns = []
+    patterns: list[str] = []
     for prefix, run in runs.items():
         globs = [f"{_escaped(prefix)}*", f"{_escaped(prefix)}[0-9]*"] if len(run) >= MIN_NAMES_FOR_GLOB else []
         exact = (glob for glob in globs if set(run) <= set(fnmatch.filter(names, glob)) <= chosen)
