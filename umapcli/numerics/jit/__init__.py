@@ -2,7 +2,7 @@
 
 `kernel` marks an entry point and `helper` a function that kernels call. A kernel takes scalars, C-contiguous
 arrays (declared with the aliases below) and named tuples of those. It allocates nothing, returns nothing, raises
-nothing and runs without the GIL.
+nothing and runs without the GIL. docs/kernels.md explains how to write one.
 """
 
 from typing import Annotated
@@ -10,7 +10,8 @@ from typing import Annotated
 import numpy as np
 from numpy.typing import NDArray
 
-from umapcli.numerics.jit.kernels import KERNELS, Kernel, helper, kernel, variants
+from umapcli.numerics.jit.declarations import KERNELS
+from umapcli.numerics.jit.kernels import Kernel, helper, kernel, variants
 
 __all__ = ["KERNELS", "Kernel", "helper", "kernel", "variants"]
 

@@ -1,55 +1,108 @@
 """A digest of what a kernel compiles from, so that a cached kernel is never stale and a comment costs no compile."""
 
+import dis
 import hashlib
-from collections.abc import Iterator
-from functools import cache
-from types import CodeType, FunctionType, ModuleType
+import sys
+from collections.abc import Callable, Iterator
+from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
 
 import numpy as np
 
-CONSTANT_TYPES = (bool, int, float, str, np.generic, type(None))
+from umapcli.numerics.jit.signature import Annotation, is_record
+
+CONSTANT_TYPES = (bool, int, float, str, type(None))
+# numba has its own code for what these hold, so a name tells all.
+LIBRARIES = {"numpy", *sys.stdlib_module_names}
 
 
-@cache
-def fingerprint(function: FunctionType) -> str:
+def fingerprint(function: Callable) -> str:
     """Of the function's bytecode and signature, and of every constant, record and helper that it can reach."""
-    names = sorted(set(_names_in(function.__code__)))
-    reached = [function.__globals__[name] for name in names if name in function.__globals__]
-    enclosed = [cell.cell_contents for cell in function.__closure__ or ()]
-    own_modules = [value for value in reached if isinstance(value, ModuleType) and value.__name__.startswith("umapcli")]
-    attributes = [vars(module)[name] for module in own_modules for name in names if name in vars(module)]
-    annotations = [_describe_annotation(kind) for kind in function.__annotations__.values()]
-    values = [
-        _describe(value) for value in (function.__code__, function.__defaults__, *reached, *enclosed, *attributes)
-    ]
-    return hashlib.sha256(repr((annotations, values)).encode()).hexdigest()
+    return hashlib.sha256(repr(_Describer().describe(function)).encode()).hexdigest()
 
 
-def _names_in(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
+class _Describer:
+    """Turns values into nested lists of plain constants."""
+
+    def __init__(self) -> None:
+        # What is met again is described by its number, which also ends any circle.
+        self.numbers: dict[object, int] = {}
+
+    def describe(self, value: object, names: tuple[str, ...] = ()) -> object:
+        """`names` are the attributes that may be read, should the value be a module."""
+        if isinstance(value, np.generic):
+            return [value.dtype.str, value.tobytes()]
+        if isinstance(value, CONSTANT_TYPES):
+            return value
+        if isinstance(value, tuple):
+            return [getattr(value, "_fields", None), *(self.describe(item, names) for item in value)]
+        if isinstance(value, CodeType):
+            return self._code(value)
+        if isinstance(value, FunctionType):
+            return self._function(value)
+        if isinstance(value, ModuleType):
+            return self._module(value, names)
+        if isinstance(value, type) and is_record(value):
+            return _describe_annotation(value)
+        if isinstance(value, np.ufunc):
+            return ["numpy", value.__name__]
+        if isinstance(value, type | BuiltinFunctionType) and _is_library(value.__module__):
+            return [value.__module__, value.__name__]
+        raise TypeError(f"a kernel may reach only numbers, tuples, helpers and modules, not {type(value).__name__}")
+
+    def _code(self, code: CodeType, docstring: str | None = None) -> object:
+        constants = tuple(None if constant is docstring else constant for constant in code.co_consts)
+        parameters = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+        return [code.co_code, code.co_exceptiontable, code.co_names, parameters, self.describe(constants)]
+
+    def _function(self, function: FunctionType) -> object:
+        if function in self.numbers:
+            return ["again", self.numbers[function]]
+        self.numbers[function] = len(self.numbers)
+        names = tuple(sorted({name for code in _nested_code(function.__code__) for name in code.co_names}))
+        enclosed = tuple(cell.cell_contents for cell in function.__closure__ or ())
+        keyword_defaults = tuple((function.__kwdefaults__ or {}).items())
+        return [
+            self._code(function.__code__, function.__doc__),
+            [_describe_annotation(annotation) for annotation in function.__annotations__.values()],
+            self.describe((function.__defaults__, keyword_defaults, enclosed), names),
+            {name: self._global(function, name, names) for name in names if name in function.__globals__},
+        ]
+
+    def _global(self, function: FunctionType, name: str, names: tuple[str, ...]) -> object:
+        try:
+            return self.describe(function.__globals__[name], names)
+        except TypeError:
+            # Bytecode lists attributes and globals together. Telling them apart is slow, and seldom matters.
+            if name in _globals_read(function):
+                raise
+            return None
+
+    def _module(self, module: ModuleType, names: tuple[str, ...]) -> object:
+        if _is_library(module.__name__) or (module, names) in self.numbers:
+            return module.__name__
+        self.numbers[module, names] = len(self.numbers)
+        return {name: self.describe(vars(module)[name], names) for name in names if name in vars(module)}
+
+
+def _is_library(module_name: str | None) -> bool:
+    return (module_name or "").partition(".")[0] in LIBRARIES
+
+
+def _nested_code(code: CodeType) -> Iterator[CodeType]:
+    yield code
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from _names_in(constant)
+            yield from _nested_code(constant)
 
 
-def _describe(value: object) -> object:
-    if isinstance(value, CONSTANT_TYPES):
-        return repr(value)
-    if isinstance(value, tuple):
-        return [getattr(value, "_fields", None), *map(_describe, value)]
-    if isinstance(value, CodeType):
-        return [value.co_code, value.co_names, value.co_argcount, _describe(value.co_consts)]
-    if isinstance(value, FunctionType):
-        return fingerprint(value)
-    if isinstance(value, ModuleType):
-        return value.__name__
-    if isinstance(value, type):
-        return _describe_annotation(value)
-    raise TypeError(f"a kernel may reach only numbers, tuples, helpers and modules, not {type(value).__name__}")
+def _globals_read(function: FunctionType) -> set[str]:
+    instructions = (found for code in _nested_code(function.__code__) for found in dis.get_instructions(code))
+    return {instruction.argval for instruction in instructions if instruction.opname == "LOAD_GLOBAL"}
 
 
-def _describe_annotation(kind: object) -> object:
+def _describe_annotation(annotation: Annotation) -> object:
     """A record by its fields, and an array by its element type and dimensions."""
-    if isinstance(kind, type) and issubclass(kind, tuple):
-        return {name: _describe_annotation(field) for name, field in kind.__annotations__.items()}
-    return getattr(kind, "__metadata__", None) or getattr(kind, "__name__", None)
+    if is_record(annotation):
+        declared = getattr(annotation, "__annotations__", {})
+        return {name: _describe_annotation(declared.get(name)) for name in getattr(annotation, "_fields", ())}
+    return getattr(annotation, "__metadata__", None) or getattr(annotation, "__name__", None)

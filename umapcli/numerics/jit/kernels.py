@@ -1,107 +1,64 @@
 """Declaring kernels, and calling their machine code."""
 
 import ctypes
-import functools
-import threading
-from collections.abc import Callable, Hashable, Iterable, Iterator
-from typing import Any, TypeVar
-
-import numpy as np
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import TypeVar
 
 from umapcli.numerics import parallel
-from umapcli.numerics.jit import cache
-from umapcli.numerics.jit.fingerprint import fingerprint
+from umapcli.numerics.jit import loader, target
+from umapcli.numerics.jit.declarations import HELPERS, KERNELS, KernelSource
+from umapcli.numerics.jit.signature import c_types, fields_of, flatten
 
-Function = TypeVar("Function", bound=Callable[..., Any])
+Function = TypeVar("Function", bound=Callable)
 Key = TypeVar("Key", bound=Hashable)
-
-KERNELS: list["Kernel"] = []
-HELPERS: list[Callable[..., Any]] = []
-_loading = threading.Lock()
+KernelFunction = Callable[..., None]
 
 
-class Kernel:
-    def __init__(self, function: Callable[..., None]) -> None:
-        self.function = function
+class Kernel(KernelSource):
+    def __init__(self, function: KernelFunction, is_usual: bool = True) -> None:
+        super().__init__(function, is_usual)
+        self._entry: Callable[..., object] | None = None
         KERNELS.append(self)
 
-    @functools.cached_property
-    def name(self) -> str:
-        """Its cache file and its symbol. Only kernels that compile from the very same things share a name."""
-        return f"{self.function.__name__.strip('_')}_{fingerprint(self.function)[:24]}"
+    def __call__(self, *arguments: object) -> None:
+        flat = flatten(fields_of(self.function), arguments)
+        self.load()(*flat)
 
-    def __call__(self, *arguments: Any) -> None:
-        self.load()(*_flatten(fields_of(self.function), arguments))
-
-    def over(self, count: int, *arguments: Any, grain: int) -> None:
+    def over(self, count: int, *arguments: object, grain: int) -> None:
         """Run on all threads. The kernel's last two parameters, `first` and `last`, receive spans of 0..count."""
         self.bind(*arguments)(count, grain=grain)
 
-    def bind(self, *arguments: Any) -> Callable[..., None]:
+    def bind(self, *arguments: object) -> "BoundKernel":
         """`over` with its leading arguments checked once, for loops that call it often with changing scalars."""
-        entry, flat = self.load(), _flatten(fields_of(self.function)[: len(arguments)], arguments)
+        return BoundKernel(self, arguments)
 
-        def over(count: int, *scalars: float, grain: int, _keep_alive: Any = arguments) -> None:
-            parallel.each_span(lambda first, last: entry(*flat, *scalars, first, last), count, grain)
+    def load(self) -> Callable[..., object]:
+        """The machine code, as a function of flat arguments."""
+        if self._entry is None:
+            prototype = ctypes.CFUNCTYPE(ctypes.c_int32, *c_types(fields_of(self.function)))
+            entry = prototype(loader.address_of(self))
+            if target.is_checked():
+                entry.errcheck = self._raise_on_overrun  # type: ignore[assignment]
+            self._entry = entry
+        return self._entry
 
-        return over
-
-    def load(self) -> Callable[..., None]:
-        with _loading:
-            return self._entry
-
-    @functools.cached_property
-    def _entry(self) -> Callable[..., None]:
-        signature = ctypes.CFUNCTYPE(None, *_c_types(fields_of(self.function)))
-        return signature(cache.address_of(self.name, self._compile))
-
-    def _compile(self) -> bytes:
-        from umapcli.numerics.jit.compiler import compile_kernel
-
-        return compile_kernel(self)
+    def _raise_on_overrun(self, status: int, *call: object) -> None:
+        if status:
+            raise IndexError(f"kernel {self.module}.{self.function.__name__} went outside the bounds of an array")
 
 
-@functools.cache
-def fields_of(owner: Any) -> list[Any]:
-    """The declared types of a kernel's parameters, or of a named tuple's fields."""
-    return [kind for name, kind in owner.__annotations__.items() if name != "return"]
+class BoundKernel:
+    def __init__(self, kernel: Kernel, arguments: Sequence[object]) -> None:
+        self._arguments = arguments  # the flat ones are bare addresses, which keep no array alive
+        self._flat = flatten(fields_of(kernel.function)[: len(arguments)], arguments)
+        self._entry = kernel.load()
+
+    def __call__(self, count: int, *scalars: float, grain: int) -> None:
+        """`scalars` are the remaining arguments before `first` and `last`, with any record spread out."""
+        parallel.each_span(lambda first, last: self._entry(*self._flat, *scalars, first, last), count, grain)
 
 
-def is_record(kind: Any) -> bool:
-    return isinstance(kind, type) and issubclass(kind, tuple)
-
-
-def layout_of(kind: Any) -> tuple[np.dtype, int]:
-    """The element type and the number of dimensions, which is 0 for a scalar."""
-    dtype, ndim = ("int64", 0) if kind is int else ("float32", 0) if kind is float else kind.__metadata__
-    return np.dtype(dtype), ndim
-
-
-def _c_types(kinds: list[Any]) -> Iterator[Any]:
-    for kind in kinds:
-        if is_record(kind):
-            yield from _c_types(fields_of(kind))
-        elif kind is float:
-            yield ctypes.c_float
-        else:  # an integer, or an array as its address and its shape
-            yield from [ctypes.c_int64] * (1 + layout_of(kind)[1])
-
-
-def _flatten(kinds: list[Any], arguments: tuple[Any, ...]) -> list[Any]:
-    flat: list[Any] = []
-    for kind, value in zip(kinds, arguments, strict=True):
-        if kind is int or kind is float:
-            flat.append(kind(value))
-        elif is_record(kind):
-            flat += _flatten(fields_of(kind), value)
-        elif (value.dtype, value.ndim) == layout_of(kind) and value.flags.c_contiguous:
-            flat += (value.ctypes.data, *value.shape)
-        else:
-            raise TypeError(f"expected a contiguous {layout_of(kind)} array, got {value.dtype} {value.shape}")
-    return flat
-
-
-def kernel(function: Callable[..., None]) -> Kernel:
+def kernel(function: KernelFunction) -> Kernel:
     return Kernel(function)
 
 
@@ -111,10 +68,13 @@ def helper(function: Function) -> Function:
     return function
 
 
-def variants(keys: Iterable[Key]) -> Callable[[Callable[[Key], Callable[..., None]]], dict[Key, Kernel]]:
-    """Replace a factory by its kernels, one for each key. What a kernel closes over is a compile-time constant."""
+def variants(keys: Iterable[Key]) -> Callable[[Callable[[Key], KernelFunction]], dict[Key, Kernel]]:
+    """Replace a factory by its kernels, one for each key. What a kernel closes over is a compile-time constant.
 
-    def specialise(factory: Callable[[Key], Callable[..., None]]) -> dict[Key, Kernel]:
-        return {key: Kernel(factory(key)) for key in keys}
+    List the most common key first: a first run compiles that variant ahead.
+    """
+
+    def specialise(factory: Callable[[Key], KernelFunction]) -> dict[Key, Kernel]:
+        return {key: Kernel(factory(key), is_usual=position == 0) for position, key in enumerate(keys)}
 
     return specialise

@@ -1,18 +1,19 @@
-"""Lanes: fixed-width SIMD values for kernels. `lowering` implements them; nothing here runs in Python.
+"""Lanes: fixed-width SIMD values for kernels. These are declarations; `lowering` gives their instructions.
 
 Operators and `abs` act lane by lane, and a scalar operand takes the lanes' type. The width is part of the source,
 not of the CPU: LLVM splits wide lanes over narrow registers, so every machine does the same arithmetic.
-An offset counts elements from the start of the array, whatever its shape. Nothing is bounds-checked.
+An offset counts elements from the start of the array, whatever its shape. Only checked mode tests it.
 """
 
 from collections.abc import Callable
 from typing import Any
 
+# Lanes exist only in compiled code, where numba checks their types.
 Lanes = Any
 
 
-def _operation(summary: str) -> Callable[..., Any]:
-    def only_in_kernels(*arguments: Any) -> Any:
+def _operation(summary: str) -> Callable[..., Lanes]:
+    def only_in_kernels(*arguments: object) -> Lanes:
         raise TypeError(f"only kernels can call this operation: {summary}")
 
     return only_in_kernels
@@ -44,7 +45,6 @@ largest = _operation("(lanes) -> their maximum")
 bitmask = _operation("(mask) -> an integer whose bit i is lane i")
 lowest_bit = _operation("(integer) -> the position of its lowest set bit")
 
-view = _operation("(pointer, shape) -> an array over that memory")
 scratch = _operation("(count, dtype) -> an uninitialised array on the stack; call it outside loops")
 prefetch = _operation("(array, offset): start loading that cache line")
 fetch_add = _operation("(array, offset, amount) -> the element before adding to it atomically")

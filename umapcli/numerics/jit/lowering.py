@@ -1,259 +1,330 @@
-"""The LLVM behind `lanes`: one numba type, and for each operation its result type and its instructions."""
+"""The LLVM instructions behind each operation of `lanes`. Importing this module teaches them to numba."""
+
+# Each result rule settles what its emitter is given, which type hints cannot say.
+# mypy: disable-error-code="attr-defined, arg-type"
 
 import operator
 from collections.abc import Callable
-from typing import Any
+from functools import partial
+from typing import NamedTuple
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
-from numba.extending import lower_builtin, models, register_model, type_callable
-from numba.np.arrayobj import populate_array
 
 from umapcli.numerics.jit import lanes
+from umapcli.numerics.jit.callsite import INT32, INT64, CallSite, LanesType, Operand, implements
 
-I32, I64 = ir.IntType(32), ir.IntType(64)
-
-
-class LanesType(types.Type):
-    def __init__(self, dtype: Any, width: int) -> None:
-        self.dtype, self.width = dtype, width
-        super().__init__(f"{dtype}x{width}")
+# Lanes may start at any element of an array.
+ELEMENT_ALIGNMENT = 4
+CACHE_LINE = 64
+MIXED_OPERANDS = ((LanesType, LanesType), (LanesType, types.Number), (types.Number, LanesType))
 
 
-@register_model(LanesType)
-class LanesModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, kind: LanesType) -> None:
-        super().__init__(manager, kind, ir.VectorType(manager.lookup(kind.dtype).get_value_type(), kind.width))
+class Instructions(NamedTuple):
+    """The names of an operator's instructions. None where it is not defined."""
+
+    on_floats: str | None = None
+    on_integers: str | None = None
+
+    def for_lanes(self, operands: LanesType) -> str | None:
+        return self.on_floats if operands.is_float else self.on_integers
 
 
-class Site:
-    """One use of an operation: its arguments, and the means to emit instructions for it."""
-
-    def __init__(self, context: Any, builder: ir.IRBuilder, signature: Any, values: list[ir.Value]) -> None:
-        self.context, self.builder, self.values = context, builder, values
-        self.kinds, self.result = signature.args, signature.return_type
-        self.lanes = _first_lanes(*self.kinds)
-
-    def get(self, position: int, kind: types.Type | None = None) -> ir.Value:
-        """An argument as `kind`, by default the operation's lanes, to which a scalar is broadcast."""
-        kind = kind or self.lanes
-        value, given = self.values[position], self.kinds[position]
-        if isinstance(given, LanesType):
-            return value
-        if not isinstance(kind, LanesType):
-            return self.context.cast(self.builder, value, given, kind)
-        empty = ir.Constant(self.context.get_value_type(kind), ir.Undefined)
-        first = self.builder.insert_element(empty, self.get(position, kind.dtype), I32(0))
-        return self.shuffle(first, first, [0] * kind.width)
-
-    def address(self, kind: types.Type | None = None) -> ir.Value:
-        """Of the element that the first two arguments name."""
-        data = self.context.make_array(self.kinds[0])(self.context, self.builder, self.values[0]).data
-        pointer = self.builder.gep(data, [self.get(1, types.int64)])
-        return self.builder.bitcast(pointer, self.context.get_value_type(kind).as_pointer()) if kind else pointer
-
-    def shuffle(self, left: ir.Value, right: ir.Value, picks: Any) -> ir.Value:
-        picks = list(picks)
-        return self.builder.shuffle_vector(left, right, ir.Constant(ir.VectorType(I32, len(picks)), picks))
-
-    def call(self, name: str, result: ir.Type, *arguments: ir.Value) -> ir.Value:
-        kind = ir.FunctionType(result, [argument.type for argument in arguments])
-        return self.builder.call(cgutils.get_or_insert_function(self.builder.module, kind, name), arguments)
-
-    def lanewise(self, name: str) -> ir.Value:
-        return self.call(f"llvm.{name}.{_suffix(self.lanes)}", self.values[0].type, self.values[0])
-
-    def leading(self, kind: LanesType) -> ir.Value:
-        """The mask of as many lanes as the third argument says."""
-        positions = ir.Constant(ir.VectorType(I32, kind.width), list(range(kind.width)))
-        return self.builder.icmp_signed("<", positions, self.get(2, LanesType(types.int32, kind.width)))
-
-    def compare(self, symbol: str, left: ir.Value, right: ir.Value) -> ir.Value:
-        return (self.builder.fcmp_ordered if self.floating else self.builder.icmp_signed)(symbol, left, right)
-
-    def pick(self, symbol: str, left: ir.Value, right: ir.Value) -> ir.Value:
-        return self.builder.select(self.compare(symbol, left, right), left, right)
-
-    def fold(self, combine: Callable[[ir.Value, ir.Value], ir.Value]) -> ir.Value:
-        value, width = self.values[0], self.lanes.width
-        while width := width // 2:
-            halves = (self.shuffle(value, value, range(start, start + width)) for start in (0, width))
-            value = combine(*halves)
-        return self.builder.extract_element(value, I32(0))
-
-    def arithmetic(self, on_floats: str, on_integers: str) -> Callable[..., ir.Value]:
-        return getattr(self.builder, on_floats if self.floating else on_integers)
-
-    @property
-    def floating(self) -> bool:
-        return isinstance(self.lanes.dtype, types.Float)
+ARITHMETIC = {
+    (operator.add, operator.iadd): Instructions(on_floats="fadd", on_integers="add"),
+    (operator.sub, operator.isub): Instructions(on_floats="fsub", on_integers="sub"),
+    (operator.mul, operator.imul): Instructions(on_floats="fmul", on_integers="mul"),
+    (operator.truediv, operator.itruediv): Instructions(on_floats="fdiv"),
+    (operator.and_, operator.iand): Instructions(on_integers="and_"),
+    (operator.or_, operator.ior): Instructions(on_integers="or_"),
+    (operator.lshift, operator.ilshift): Instructions(on_integers="shl"),
+    (operator.rshift, operator.irshift): Instructions(on_integers="ashr"),
+}
+COMPARISONS = {
+    operator.lt: "<",
+    operator.le: "<=",
+    operator.gt: ">",
+    operator.ge: ">=",
+    operator.eq: "==",
+    operator.ne: "!=",
+}
 
 
-def define(function: Any, result: Callable[..., Any], emit: Callable[[Site], Any], *signatures: tuple) -> None:
-    """Teach numba `function`. `result` maps the arguments' types to the result's, or to None if they do not fit."""
-
-    def lower(context: Any, builder: ir.IRBuilder, signature: Any, values: list[ir.Value]) -> ir.Value:
-        value = emit(Site(context, builder, signature, values))
-        return context.get_dummy_value() if signature.return_type == types.none else value
-
-    type_callable(function)(lambda context: result)
-    for signature in signatures or [(types.VarArg(types.Any),)]:
-        lower_builtin(function, *signature)(lower)
+# Result types
 
 
-def _first_lanes(*kinds: types.Type) -> Any:
-    return next((kind for kind in kinds if isinstance(kind, LanesType)), None)
+def _common_lanes(left: types.Type, right: types.Type) -> LanesType | None:
+    """The type of the lanes among two operands. Lanes of two different types do not mix."""
+    found = {operand for operand in (left, right) if isinstance(operand, LanesType)}
+    return found.pop() if len(found) == 1 else None
 
 
-def _suffix(kind: LanesType) -> str:
-    return f"v{kind.width}{'f' if isinstance(kind.dtype, types.Float) else 'i'}{kind.dtype.bitwidth}"
-
-
-def _sized(dtype: types.Type, width: types.Type) -> LanesType | None:
+def _lanes_of(dtype: types.Type, width: types.Type) -> LanesType | None:
+    """The width must be known when the kernel is compiled."""
     return LanesType(dtype, width.literal_value) if isinstance(width, types.IntegerLiteral) else None
 
 
-def _like(kind: types.Type, dtype: types.Type) -> types.Type:
-    return LanesType(dtype, kind.width) if isinstance(kind, LanesType) else dtype
+def _with_dtype(shaped_like: types.Type, dtype: types.Type) -> types.Type:
+    return LanesType(dtype, shaped_like.width) if isinstance(shaped_like, LanesType) else dtype
 
 
-def _binary(left: types.Type, right: types.Type) -> Any:
-    return _first_lanes(left, right)
+def _mask_type(left: types.Type, right: types.Type) -> LanesType | None:
+    common = _common_lanes(left, right)
+    return LanesType(types.boolean, common.width) if common else None
 
 
-def _comparison(left: types.Type, right: types.Type) -> Any:
-    kind = _first_lanes(left, right)
-    return kind and _like(kind, types.boolean)
+def _float_lanes(value: types.Type) -> LanesType | None:
+    return value if isinstance(value, LanesType) and value.is_float else None
 
 
-def _define_operators() -> None:
-    mixed = (LanesType, LanesType), (LanesType, types.Number), (types.Number, LanesType)
-    instructions = {"add": ("fadd", "add"), "sub": ("fsub", "sub"), "mul": ("fmul", "mul"), "truediv": ("fdiv", "")}
-    instructions |= {"and_": ("", "and_"), "or_": ("", "or_"), "lshift": ("", "shl"), "rshift": ("", "ashr")}
-
-    def arithmetic(names: tuple[str, str]) -> Callable[[Site], ir.Value]:
-        return lambda s: s.arithmetic(*names)(s.get(0), s.get(1))
-
-    def comparison(symbol: str) -> Callable[[Site], ir.Value]:
-        return lambda s: s.compare(symbol, s.get(0), s.get(1))
-
-    for name, names in instructions.items():
-        for spelling in (name, f"i{name.rstrip('_')}"):
-            define(getattr(operator, spelling), _binary, arithmetic(names), *mixed)
-    for name, symbol in {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "ne": "!="}.items():
-        define(getattr(operator, name), _comparison, comparison(symbol), *mixed)
-    define(abs, lambda value: _first_lanes(value), lambda s: s.lanewise("fabs"), (LanesType,))
+def _splat_type(value: types.Type, width: types.Type) -> LanesType | None:
+    dtype = types.float32 if isinstance(value, types.Float) else types.unliteral(value)
+    return _lanes_of(dtype, width)
 
 
-def _load_some(s: Site) -> ir.Value:
-    vector = s.context.get_value_type(s.result)
-    arguments = s.address(s.result), I32(4), s.leading(s.result), ir.Constant(vector, None)
-    return s.call(f"llvm.masked.load.{_suffix(s.result)}.p0", vector, *arguments)
+def _selection_type(mask: types.Type, if_true: types.Type, if_false: types.Type) -> types.Type:
+    return _common_lanes(if_true, if_false) or _with_dtype(mask, types.float32)
 
 
-def _store_some(s: Site) -> ir.Value:
-    arguments = s.values[3], s.address(s.lanes), I32(4), s.leading(s.lanes)
-    return s.call(f"llvm.masked.store.{_suffix(s.lanes)}.p0", ir.VoidType(), *arguments)
+def _stored_type(array: types.Array, value: LanesType) -> types.Type | None:
+    """Lanes of another size than the elements would overrun what the offsets suggest."""
+    return types.none if value.dtype.bitwidth == array.dtype.bitwidth else None
 
 
-def _pair_products(s: Site) -> ir.Value:
+# Memory
+
+
+@implements(lanes.load, lambda array, offset, width: _lanes_of(array.dtype, width))
+def _load(site: CallSite, array: Operand, offset: Operand, width: Operand) -> ir.Value:
+    site.check_bounds(array, offset, INT64(site.result_type.width))
+    return site.builder.load(site.address(array, offset, site.result_type), align=ELEMENT_ALIGNMENT)
+
+
+@implements(lanes.store, lambda array, offset, value: _stored_type(array, value))
+def _store(site: CallSite, array: Operand, offset: Operand, stored: Operand) -> None:
+    site.check_bounds(array, offset, INT64(stored.type.width))
+    site.builder.store(stored.value, site.address(array, offset, stored.type), align=ELEMENT_ALIGNMENT)
+
+
+@implements(lanes.load_some, lambda array, offset, count, width: _lanes_of(array.dtype, width))
+def _load_some(site: CallSite, array: Operand, offset: Operand, count: Operand, width: Operand) -> ir.Value:
+    loaded = site.result_type
+    mask = _leading_lanes(site, array, offset, count, loaded.width)
+    address = site.address(array, offset, loaded)
+    zeros = ir.Constant(site.llvm_type(loaded), None)
+    name = f"masked.load.{loaded.llvm_suffix}.p0"
+    return site.intrinsic(name, zeros.type, address, INT32(ELEMENT_ALIGNMENT), mask, zeros)
+
+
+@implements(lanes.store_some, lambda array, offset, count, value: _stored_type(array, value))
+def _store_some(site: CallSite, array: Operand, offset: Operand, count: Operand, stored: Operand) -> None:
+    mask = _leading_lanes(site, array, offset, count, stored.type.width)
+    address = site.address(array, offset, stored.type)
+    name = f"masked.store.{stored.type.llvm_suffix}.p0"
+    site.intrinsic(name, ir.VoidType(), stored.value, address, INT32(ELEMENT_ALIGNMENT), mask)
+
+
+def _leading_lanes(site: CallSite, array: Operand, offset: Operand, count: Operand, width: int) -> ir.Value:
+    """The mask of the first `count` lanes. Only those must lie within the array."""
+    if site.context.enable_boundscheck:
+        n_touched = site.intrinsic("smin.i64", INT64, site.cast(count, types.int64), INT64(width))
+        site.check_bounds(array, offset, n_touched)
+    positions = ir.Constant(ir.VectorType(INT32, width), list(range(width)))
+    return site.builder.icmp_signed("<", positions, site.cast(count, LanesType(types.int32, width)))
+
+
+def _element_address(site: CallSite, array: Operand, offset: Operand) -> ir.Value:
+    site.check_bounds(array, offset, INT64(1))
+    return site.address(array, offset, array.type.dtype)
+
+
+@implements(lanes.element, lambda array, offset: array.dtype)
+def _element(site: CallSite, array: Operand, offset: Operand) -> ir.Value:
+    return site.builder.load(_element_address(site, array, offset))
+
+
+@implements(lanes.put, lambda array, offset, value: types.none)
+def _put(site: CallSite, array: Operand, offset: Operand, value: Operand) -> None:
+    site.builder.store(site.cast(value, array.type.dtype), _element_address(site, array, offset))
+
+
+@implements(lanes.fetch_add, lambda array, offset, amount: array.dtype)
+def _fetch_add(site: CallSite, array: Operand, offset: Operand, amount: Operand) -> ir.Value:
+    address = _element_address(site, array, offset)
+    return site.builder.atomic_rmw("add", address, site.cast(amount, array.type.dtype), "monotonic")
+
+
+@implements(lanes.swap_if, lambda array, offset, expected, new: types.boolean)
+def _swap_if(site: CallSite, array: Operand, offset: Operand, expected: Operand, new: Operand) -> ir.Value:
+    dtype = array.type.dtype
+    address = _element_address(site, array, offset)
+    old_and_success = site.builder.cmpxchg(address, site.cast(expected, dtype), site.cast(new, dtype), "monotonic")
+    return site.builder.extract_value(old_and_success, 1)
+
+
+@implements(lanes.prefetch, lambda array, offset: types.none)
+def _prefetch(site: CallSite, array: Operand, offset: Operand) -> None:
+    """A prefetch cannot fault, so it may point anywhere."""
+    for_reading = INT32(0)
+    into_every_cache = INT32(3)
+    as_data = INT32(1)
+    address = site.address(array, offset, types.uint8)
+    site.intrinsic("prefetch.p0", ir.VoidType(), address, for_reading, into_every_cache, as_data)
+
+
+@implements(lanes.scratch, lambda count, dtype: types.Array(dtype.instance_type, 1, "C"))
+def _scratch(site: CallSite, count: Operand, dtype: Operand) -> ir.Value:
+    length = site.cast(count, types.int64)
+    data = site.builder.alloca(site.llvm_type(site.result_type.dtype), length)
+    data.align = CACHE_LINE
+    return site.array_over(data, [length], site.result_type)
+
+
+# Lane by lane
+
+
+def _arithmetic(site: CallSite, left: Operand, right: Operand, instructions: Instructions) -> ir.Value:
+    instruction = getattr(site.builder, str(instructions.for_lanes(site.result_type)))
+    return instruction(site.cast(left, site.result_type), site.cast(right, site.result_type))
+
+
+def _compare(site: CallSite, symbol: str, left: ir.Value, right: ir.Value) -> ir.Value:
+    """As in numpy, NaN is unequal to everything, and fails every other comparison."""
+    if isinstance(left.type.element, ir.IntType):
+        return site.builder.icmp_signed(symbol, left, right)
+    if symbol == "!=":
+        return site.builder.fcmp_unordered(symbol, left, right)
+    return site.builder.fcmp_ordered(symbol, left, right)
+
+
+def _comparison(site: CallSite, left: Operand, right: Operand, symbol: str) -> ir.Value:
+    common = _common_lanes(left.type, right.type)
+    return _compare(site, symbol, site.cast(left, common), site.cast(right, common))
+
+
+def _pick(site: CallSite, symbol: str, left: ir.Value, right: ir.Value) -> ir.Value:
+    """`left` where the comparison holds. So a NaN on either side gives `right`, as x86's minimum and maximum do."""
+    return site.builder.select(_compare(site, symbol, left, right), left, right)
+
+
+@implements(lanes.least, _common_lanes)
+def _least(site: CallSite, left: Operand, right: Operand) -> ir.Value:
+    return _pick(site, "<", site.cast(left, site.result_type), site.cast(right, site.result_type))
+
+
+@implements(lanes.greatest, _common_lanes)
+def _greatest(site: CallSite, left: Operand, right: Operand) -> ir.Value:
+    return _pick(site, ">", site.cast(left, site.result_type), site.cast(right, site.result_type))
+
+
+@implements(lanes.where, _selection_type)
+def _where(site: CallSite, mask: Operand, if_true: Operand, if_false: Operand) -> ir.Value:
+    return site.builder.select(mask.value, site.cast(if_true, site.result_type), site.cast(if_false, site.result_type))
+
+
+@implements(lanes.splat, _splat_type)
+def _splat(site: CallSite, scalar: Operand, width: Operand) -> ir.Value:
+    return site.cast(scalar, site.result_type)
+
+
+def _unary_intrinsic(site: CallSite, operand: Operand, name: str) -> ir.Value:
+    return site.intrinsic(f"{name}.{operand.type.llvm_suffix}", operand.value.type, operand.value)
+
+
+def _conversion(site: CallSite, operand: Operand, instruction: str) -> ir.Value:
+    return getattr(site.builder, instruction)(operand.value, site.llvm_type(site.result_type))
+
+
+@implements(lanes.pair_products, lambda left, right: _with_dtype(left, types.int32))
+def _pair_products(site: CallSite, left: Operand, right: Operand) -> ir.Value:
     """Written as the pattern that LLVM turns into one multiply-add instruction."""
-    count = 2 * s.lanes.width
-    halves = (s.builder.bitcast(value, ir.VectorType(ir.IntType(16), count)) for value in s.values)
-    products = s.builder.mul(*(s.builder.sext(half, ir.VectorType(I32, count)) for half in halves))
-    return s.builder.add(*(s.shuffle(products, products, range(start, count, 2)) for start in (0, 1)))
+    n_halves = 2 * left.type.width
+
+    def widened_halves(operand: Operand) -> ir.Value:
+        halves = site.builder.bitcast(operand.value, ir.VectorType(ir.IntType(16), n_halves))
+        return site.builder.sext(halves, ir.VectorType(INT32, n_halves))
+
+    products = site.builder.mul(widened_halves(left), widened_halves(right))
+    of_low_halves = site.shuffle(products, products, range(0, n_halves, 2))
+    of_high_halves = site.shuffle(products, products, range(1, n_halves, 2))
+    return site.builder.add(of_low_halves, of_high_halves)
 
 
-def _array(s: Site, data: ir.Value, shape: list[ir.Value]) -> ir.Value:
-    strides = [I64(s.result.dtype.bitwidth // 8)]
-    for extent in shape[:0:-1]:
-        strides.insert(0, s.builder.mul(strides[0], extent))
-    array = s.context.make_array(s.result)(s.context, s.builder)
-    populate_array(array, data=data, shape=shape, strides=strides, itemsize=strides[-1], meminfo=None)
-    return array._getvalue()
+# Across lanes
 
 
-def _scratch(s: Site) -> ir.Value:
-    count = s.get(0, types.int64)
-    data = s.builder.alloca(s.context.get_value_type(s.result.dtype), count)
-    data.align = 64
-    return _array(s, data, [count])
+@implements(lanes.shifted, _common_lanes)
+def _shifted(site: CallSite, before: Operand, current: Operand) -> ir.Value:
+    common = site.result_type
+    picks = range(common.width - 1, 2 * common.width - 1)
+    return site.shuffle(site.cast(before, common), site.cast(current, common), picks)
 
 
-def _prefetch(s: Site) -> ir.Value:
-    return s.call("llvm.prefetch.p0", ir.VoidType(), s.address(types.uint8), I32(0), I32(3), I32(1))
+def _fold(site: CallSite, operand: Operand, combine: Callable[[ir.Value, ir.Value], ir.Value]) -> ir.Value:
+    """Combine the lower half of the lanes with the upper half, until one lane is left."""
+    value = operand.value
+    while value.type.count > 1:
+        half = value.type.count // 2
+        lower = site.shuffle(value, value, range(half))
+        upper = site.shuffle(value, value, range(half, 2 * half))
+        value = combine(lower, upper)
+    return site.builder.extract_element(value, INT32(0))
 
 
-def _swap_if(s: Site) -> ir.Value:
-    expected, new = (s.get(position, s.kinds[0].dtype) for position in (2, 3))
-    return s.builder.extract_value(s.builder.cmpxchg(s.address(), expected, new, "monotonic"), 1)
+def _folded_type(value: LanesType) -> types.Type | None:
+    """Halving would drop lanes unless the width is a power of two."""
+    return value.dtype if value.width.bit_count() == 1 else None
 
 
-def _define_memory() -> None:
-    define(
-        lanes.load, lambda a, at, width: _sized(a.dtype, width), lambda s: s.builder.load(s.address(s.result), align=4)
-    )
-    define(lanes.load_some, lambda a, at, count, width: _sized(a.dtype, width), _load_some)
-    define(lanes.store, lambda a, at, v: types.none, lambda s: s.builder.store(s.values[2], s.address(s.lanes), 4))
-    define(lanes.store_some, lambda a, at, count, v: types.none, _store_some)
-    define(lanes.element, lambda a, at: a.dtype, lambda s: s.builder.load(s.address()))
-    define(lanes.put, lambda a, at, v: types.none, lambda s: s.builder.store(s.get(2, s.kinds[0].dtype), s.address()))
-    define(lanes.scratch, lambda count, kind: types.Array(kind.instance_type, 1, "C"), _scratch)
-    define(
-        lanes.view,
-        lambda pointer, shape: types.Array(pointer.dtype, len(shape), "C"),
-        lambda s: _array(s, s.values[0], cgutils.unpack_tuple(s.builder, s.values[1])),
-    )
-    define(lanes.prefetch, lambda a, at: types.none, _prefetch)
-    define(lanes.swap_if, lambda a, at, expected, new: types.boolean, _swap_if)
-    define(
-        lanes.fetch_add,
-        lambda a, at, amount: a.dtype,
-        lambda s: s.builder.atomic_rmw("add", s.address(), s.get(2, s.result), "monotonic"),
-    )
+@implements(lanes.total, _folded_type)
+def _total(site: CallSite, operand: Operand) -> ir.Value:
+    return _fold(site, operand, site.builder.fadd if operand.type.is_float else site.builder.add)
 
 
-def _define_arithmetic() -> None:
-    define(
-        lanes.splat,
-        lambda v, width: _sized(types.float32 if isinstance(v, types.Float) else types.unliteral(v), width),
-        lambda s: s.get(0, s.result),
-    )
-    define(
-        lanes.shifted, _binary, lambda s: s.shuffle(s.get(0), s.get(1), range(s.lanes.width - 1, 2 * s.lanes.width - 1))
-    )
-    define(
-        lanes.where,
-        lambda mask, left, right: _first_lanes(left, right) or _like(mask, types.float32),
-        lambda s: s.builder.select(s.values[0], s.get(1, s.result), s.get(2, s.result)),
-    )
-    define(lanes.least, _binary, lambda s: s.pick("<", s.get(0), s.get(1)))
-    define(lanes.greatest, _binary, lambda s: s.pick(">", s.get(0), s.get(1)))
-    define(lanes.sqrt, lambda v: v, lambda s: s.lanewise("sqrt"))
-    define(lanes.popcount, lambda v: v, lambda s: s.lanewise("ctpop"))
-    define(lanes.pair_products, lambda left, right: _like(left, types.int32), _pair_products)
-    define(lanes.total, lambda v: v.dtype, lambda s: s.fold(s.arithmetic("fadd", "add")))
-    define(lanes.largest, lambda v: v.dtype, lambda s: s.fold(lambda left, right: s.pick(">", left, right)))
-    define(
-        lanes.bitmask,
-        lambda mask: types.int64,
-        lambda s: s.builder.zext(s.builder.bitcast(s.values[0], ir.IntType(s.lanes.width)), I64),
-    )
-    define(lanes.lowest_bit, lambda v: v, lambda s: s.call("llvm.cttz.i64", I64, s.values[0], ir.IntType(1)(1)))
+@implements(lanes.largest, _folded_type)
+def _largest(site: CallSite, operand: Operand) -> ir.Value:
+    return _fold(site, operand, partial(_pick, site, ">"))
 
 
-def _define_conversion(function: Any, dtype: types.Type, instruction: str) -> None:
-    def emit(s: Site) -> ir.Value:
-        return getattr(s.builder, instruction)(s.values[0], s.context.get_value_type(s.result))
-
-    define(function, lambda v: _like(v, dtype), emit)
+@implements(lanes.bitmask, lambda mask: types.int64)
+def _bitmask(site: CallSite, mask: Operand) -> ir.Value:
+    return site.builder.zext(site.builder.bitcast(mask.value, ir.IntType(mask.type.width)), INT64)
 
 
-_define_operators()
-_define_memory()
-_define_arithmetic()
-_define_conversion(lanes.as_int, types.int32, "bitcast")
-_define_conversion(lanes.as_float, types.float32, "bitcast")
-_define_conversion(lanes.to_int, types.int32, "fptosi")
-_define_conversion(lanes.to_float, types.float32, "sitofp")
+@implements(lanes.lowest_bit, lambda bits: types.int64)
+def _lowest_bit(site: CallSite, bits: Operand) -> ir.Value:
+    is_never_zero = ir.IntType(1)(1)
+    return site.intrinsic("cttz.i64", INT64, site.cast(bits, types.int64), is_never_zero)
+
+
+# Families of operations that differ only in their instruction
+
+
+def _define_arithmetic(operation: Callable, instructions: Instructions) -> None:
+    def result_type(left: types.Type, right: types.Type) -> LanesType | None:
+        common = _common_lanes(left, right)
+        return common if common and instructions.for_lanes(common) else None
+
+    implements(operation, result_type, MIXED_OPERANDS)(partial(_arithmetic, instructions=instructions))
+
+
+def _define_conversion(operation: Callable, dtype: types.Type, instruction: str) -> None:
+    implements(operation, lambda value: _with_dtype(value, dtype))(partial(_conversion, instruction=instruction))
+
+
+def _define_families() -> None:
+    for spellings, instructions in ARITHMETIC.items():
+        for operation in spellings:
+            _define_arithmetic(operation, instructions)
+    for comparison, symbol in COMPARISONS.items():
+        implements(comparison, _mask_type, MIXED_OPERANDS)(partial(_comparison, symbol=symbol))
+    implements(abs, _float_lanes, [(LanesType,)])(partial(_unary_intrinsic, name="fabs"))
+    implements(lanes.sqrt, _float_lanes)(partial(_unary_intrinsic, name="sqrt"))
+    implements(lanes.popcount, lambda value: value)(partial(_unary_intrinsic, name="ctpop"))
+    _define_conversion(lanes.as_int, types.int32, "bitcast")
+    _define_conversion(lanes.as_float, types.float32, "bitcast")
+    _define_conversion(lanes.to_int, types.int32, "fptosi")
+    _define_conversion(lanes.to_float, types.float32, "sitofp")
+
+
+_define_families()

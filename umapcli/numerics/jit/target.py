@@ -1,0 +1,38 @@
+"""What kernels are compiled for: a kind of CPU, with or without bounds checks."""
+
+import functools
+import os
+from typing import NamedTuple
+
+import llvmlite.binding as llvm
+
+# What nearly every x86 server has, so that one warmed cache can serve them all.
+PORTABLE_CPU = "x86-64-v3"
+PORTABLE_FEATURES = ("avx2", "bmi", "bmi2", "f16c", "fma", "lzcnt", "movbe")
+
+
+class Cpu(NamedTuple):
+    name: str
+    features: str  # as in "+avx2,-avx512f"; empty for those that the name implies
+
+
+@functools.cache
+def cpu() -> Cpu:
+    """The host's, unless the variables with which numba's users override it say otherwise."""
+    if name := os.environ.get("NUMBA_CPU_NAME"):
+        return Cpu(name, os.environ.get("NUMBA_CPU_FEATURES", ""))
+    features = llvm.get_host_cpu_features()
+    if os.environ.get("UMAPCLI_PORTABLE") == "1" and all(map(features.get, PORTABLE_FEATURES)):
+        return Cpu(PORTABLE_CPU, features="")
+    return Cpu(llvm.get_host_cpu_name(), os.environ.get("NUMBA_CPU_FEATURES", features.flatten()))
+
+
+def is_checked() -> bool:
+    return os.environ.get("UMAPCLI_CHECKED") == "1"
+
+
+def machine() -> llvm.TargetMachine:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    target = llvm.Target.from_triple(llvm.get_process_triple())
+    return target.create_target_machine(cpu().name, cpu().features, opt=3, codemodel="jitdefault", jit=True)
