@@ -8,13 +8,15 @@ from numpy.typing import NDArray
 from umapcli.numerics import storage
 from umapcli.numerics.csr import Csr
 from umapcli.numerics.elementary import mix
-from umapcli.numerics.grouping import group_by, offsets, row_numbers
+from umapcli.numerics.grouping import Groups, group_by, offsets, row_numbers
 from umapcli.numerics.jit import F32, I32, I64, helper, kernel
 from umapcli.numerics.jit.lanes import as_int, element, prefetch, swap_if
 
+# The fewest rows worth waking a thread for.
 GRAIN = 4096
 # Rows are visited out of storage order, so ask for each this many rows early.
 LOOKAHEAD = 8
+WORDS_PER_CACHE_LINE = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,28 +29,48 @@ class Adjacency:
 
     @property
     def n_joined(self) -> int:
+        """How many vertices have edges."""
         return len(self.rows) - int((np.diff(self.component_starts) == 1).sum())
 
 
 def build(graph: Csr, order: NDArray[np.int32], originals: NDArray[np.int32]) -> Adjacency:
     """`order` lists the originals with neighbours close together, and is kept within each component."""
-    parents, roots = row_numbers(len(originals)), np.empty(len(order), np.int32)
-    _join_components.over(len(order), graph, order, parents, grain=GRAIN)
-    _find_roots.over(len(order), order, parents, roots, grain=GRAIN)
-    sizes, numbers = np.bincount(roots), np.empty(len(originals), np.int32)
-    joined, alone = np.flatnonzero(sizes > 1), np.flatnonzero(sizes == 1)
-    numbers[np.append(joined, alone)] = row_numbers(len(joined) + len(alone))
-    starts, rows = group_by(numbers[roots], len(joined) + len(alone), order)
-
+    components = _components(graph, order)
+    rows = components.members
+    has_copies = len(rows) < len(originals)
     vertices = np.full(len(originals), -1, np.int32)
     vertices[rows] = row_numbers(len(rows))
-    counts = np.diff(graph.indptr)
-    if len(rows) < len(originals):
-        _count_kept.over(len(rows), graph, rows, vertices, counts, grain=GRAIN)
-    indptr, degrees = offsets(counts[rows]), np.empty(len(rows), np.float32)
-    edges = Csr(indptr, storage.allocate((indptr[-1],), np.int32), storage.allocate((indptr[-1],), np.float32))
+
+    edge_counts = np.diff(graph.indptr)
+    if has_copies:
+        _discount_copies.over(len(rows), graph, rows, vertices, edge_counts, grain=GRAIN)
+    indptr = offsets(edge_counts[rows])
+    n_edges = int(indptr[-1])
+    edges = Csr(indptr, indices=storage.allocate((n_edges,), np.int32), data=storage.allocate((n_edges,), np.float32))
+    degrees = np.empty(len(rows), np.float32)
     _renumber.over(len(rows), graph, rows, vertices, edges, degrees, grain=GRAIN)
-    return Adjacency(edges, degrees, rows, vertices[originals] if len(rows) < len(originals) else vertices, starts)
+    return Adjacency(
+        edges=edges,
+        degrees=degrees,
+        rows=rows,
+        vertices=vertices[originals] if has_copies else vertices,
+        component_starts=components.starts,
+    )
+
+
+def _components(graph: Csr, order: NDArray[np.int32]) -> Groups:
+    """The rows of `order`, by connected component. Rows without edges come last."""
+    n_rows = len(graph.indptr) - 1
+    parents = row_numbers(n_rows)
+    _join_components.over(len(order), graph, order, parents, grain=GRAIN)
+    roots = np.empty(len(order), np.int32)
+    _find_roots.over(len(order), order, parents, roots, grain=GRAIN)
+
+    sizes = np.bincount(roots)
+    ordered_roots = np.append(np.flatnonzero(sizes > 1), np.flatnonzero(sizes == 1))
+    component_of_root = np.empty(n_rows, np.int32)
+    component_of_root[ordered_roots] = row_numbers(len(ordered_roots))
+    return group_by(component_of_root[roots], len(ordered_roots), order)
 
 
 def is_symmetric(graph: Csr) -> bool:
@@ -63,12 +85,14 @@ def _balance_edges(graph: Csr, balances: I64, first: int, last: int) -> None:
     for row in range(first, last):
         for at in range(graph.indptr[row], graph.indptr[row + 1]):
             other = graph.indices[at]
-            code = mix(mix((min(row, other) << 32) | max(row, other)) ^ as_int(graph.data[at])) >> 8
+            ends = (min(row, other) << 32) | max(row, other)
+            code = mix(mix(ends) ^ as_int(graph.data[at])) >> 8
             balances[row] += code if row <= other else -code
 
 
 @helper
 def _root(parents: I32, row: np.int64) -> np.int64:
+    """Halves the path on the way, so that later searches are short."""
     while True:
         parent = element(parents, row)
         grandparent = element(parents, parent)
@@ -82,7 +106,7 @@ def _root(parents: I32, row: np.int64) -> np.int64:
 def _prefetch_row(graph: Csr, rows: I32, visit: int) -> None:
     prefetch(graph.indptr, rows[min(visit + 2 * LOOKAHEAD, len(rows) - 1)])
     start = graph.indptr[rows[min(visit + LOOKAHEAD, len(rows) - 1)]]
-    for at in (start, start + 16):
+    for at in (start, start + WORDS_PER_CACHE_LINE):
         prefetch(graph.indices, at)
         prefetch(graph.data, at)
 
@@ -94,12 +118,15 @@ def _join_components(graph: Csr, order: I32, parents: I32, first: int, last: int
         _prefetch_row(graph, order, visit)
         row = order[visit]
         for at in range(graph.indptr[row], graph.indptr[row + 1]):
-            ours, theirs = np.int64(row), np.int64(element(graph.indices, at))
+            ours = np.int64(row)
+            theirs = np.int64(element(graph.indices, at))
             if theirs > row:  # the other end joins them
                 continue
             while True:
-                ours, theirs = _root(parents, ours), _root(parents, theirs)
-                if ours == theirs or swap_if(parents, max(ours, theirs), max(ours, theirs), min(ours, theirs)):
+                ours = _root(parents, ours)
+                theirs = _root(parents, theirs)
+                larger = max(ours, theirs)
+                if ours == theirs or swap_if(parents, larger, larger, min(ours, theirs)):
                     break
 
 
@@ -110,21 +137,26 @@ def _find_roots(order: I32, parents: I32, roots: I32, first: int, last: int) -> 
 
 
 @kernel
-def _count_kept(graph: Csr, rows: I32, vertices: I32, counts: I64, first: int, last: int) -> None:
+def _discount_copies(graph: Csr, rows: I32, vertices: I32, counts: I64, first: int, last: int) -> None:
     for vertex in range(first, last):
-        for at in range(graph.indptr[rows[vertex]], graph.indptr[rows[vertex] + 1]):
-            counts[rows[vertex]] -= vertices[graph.indices[at]] < 0
+        row = rows[vertex]
+        for at in range(graph.indptr[row], graph.indptr[row + 1]):
+            counts[row] -= vertices[graph.indices[at]] < 0
 
 
 @kernel
 def _renumber(graph: Csr, rows: I32, vertices: I32, edges: Csr, degrees: F32, first: int, last: int) -> None:
     for vertex in range(first, last):
         _prefetch_row(graph, rows, vertex)
-        to, degree = edges.indptr[vertex], 0.0
-        for at in range(graph.indptr[rows[vertex]], graph.indptr[rows[vertex] + 1]):
+        row = rows[vertex]
+        place = edges.indptr[vertex]
+        degree = 0.0
+        for at in range(graph.indptr[row], graph.indptr[row + 1]):
             other = element(vertices, element(graph.indices, at))
             if other >= 0:
-                edges.indices[to], edges.data[to] = other, element(graph.data, at)
-                degree += element(graph.data, at)
-                to += 1
+                weight = element(graph.data, at)
+                edges.indices[place] = other
+                edges.data[place] = weight
+                degree += weight
+                place += 1
         degrees[vertex] = degree

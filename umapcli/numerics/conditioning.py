@@ -7,7 +7,7 @@ import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,14 +16,24 @@ from umapcli.numerics import parallel, storage
 from umapcli.numerics.csr import Csr
 from umapcli.numerics.grouping import evenly_spaced
 from umapcli.numerics.jit import F64x2, kernel
+from umapcli.types import Matrix, SparseMatrix
 
-SAMPLE_ROWS, SAMPLE_VALUES = 255, 1 << 18
+# The shift and the scale are judged on a sample of rows, which is smaller if the rows are long.
+MIN_SAMPLE_ROWS = 15
+MAX_SAMPLE_ROWS = 255
+SAMPLE_VALUES = 1 << 18
 # A column this far from zero, relative to its spread, would lose a byte of precision.
 MAX_OFFSET = 256
 # Spreads within this range leave room for squares of both tiny gaps and far outliers.
-SAFE_SPREADS = 2.0**-12, 2.0**20
+MIN_SAFE_SPREAD = 2.0**-12
+MAX_SAFE_SPREAD = 2.0**20
+# Keeps the scale itself a finite float64.
+MIN_EXPONENT = -1000
+# A variance this small beside the mean square is rounding error.
+MIN_RELATIVE_VARIANCE = 1e-12
 # A block's result may be as wide as the matrix, so a block holds many values for each column.
-MIN_BLOCK_VALUES, MIN_BLOCK_VALUES_PER_COLUMN = 1 << 20, 32
+MIN_BLOCK_VALUES = 1 << 20
+MIN_BLOCK_VALUES_PER_COLUMN = 32
 
 Result = TypeVar("Result")
 
@@ -36,73 +46,115 @@ class Conditioning:
     scale: float = 1.0
 
     @classmethod
-    def fit(cls, matrix: Any, always_scale: bool = False, may_fill: bool = False) -> "Conditioning":
+    def fit(cls, matrix: Matrix, always_scale: bool = False, may_fill: bool = False) -> "Conditioning":
         """A shift fills a sparse matrix, so it gets one only if `may_fill`."""
-        sample = matrix[evenly_spaced(matrix.shape[0], min(SAMPLE_ROWS, 15 + SAMPLE_VALUES // matrix.shape[1]))]
-        is_dense = isinstance(sample, np.ndarray)
-        sample = (sample if is_dense else sample.toarray()).astype(np.float64)
-        middle = np.sort(sample, axis=0)[len(sample) // 2]
-        gaps = np.abs(sample - middle)
-        ranked, sizes = np.sort(gaps, axis=0), gaps.max(axis=1)
-        usual = ranked[len(gaps) * 9 // 10]
-        offset = np.abs(middle) > MAX_OFFSET * np.where(usual > 0, usual, ranked[-1])
-        shift = np.where(offset, middle, 0) if offset.any() and (is_dense or may_fill) else None
-        sizes = np.sort(sizes[sizes > 0])
-        spread = float(sizes[len(sizes) // 2]) if len(sizes) else 1.0
-        is_safe = SAFE_SPREADS[0] <= spread <= SAFE_SPREADS[1] and not always_scale
-        return cls(shift, 1.0 if is_safe else math.ldexp(1, -max(math.frexp(spread)[1], -1000)))
+        sample, columns = _sample_of(matrix)
+        medians = np.sort(sample, axis=0)[len(sample) // 2]
+        gaps = np.abs(sample - medians)
+        is_offset = np.abs(medians) > MAX_OFFSET * _column_spreads(gaps)
+        shift = None
+        if is_offset.any() and (may_fill or isinstance(matrix, np.ndarray)):
+            shift = np.zeros(matrix.shape[1])
+            shift[columns] = np.where(is_offset, medians, 0)
+        spread = _row_spread(gaps)
+        if MIN_SAFE_SPREAD <= spread <= MAX_SAFE_SPREAD and not always_scale:
+            return cls(shift)
+        _, exponent = math.frexp(spread)
+        return cls(shift, scale=math.ldexp(1, -max(exponent, MIN_EXPONENT)))
 
     def block(self, values: NDArray) -> NDArray[np.float32]:
         """Dense rows, or with no shift any values."""
-        if self.shift is not None or self.scale != 1:
-            values = (values.astype(np.float64) - (0 if self.shift is None else self.shift)) * self.scale
+        if self._changes_values:
+            shift = 0 if self.shift is None else self.shift
+            values = (values.astype(np.float64) - shift) * self.scale
         with np.errstate(over="ignore"):  # the distances that result are refused
             return np.ascontiguousarray(values, np.float32)
 
-    def apply(self, matrix: Any) -> Any:
+    def apply(self, matrix: Matrix) -> Matrix:
         """As contiguous float32, or float32 CSR; the matrix itself if it is that already."""
         if not isinstance(matrix, np.ndarray) and self.shift is None:
             return with_values(matrix, self.block(matrix.data))
-        if self.shift is None and self.scale == 1 and matrix.dtype == np.float32 and matrix.flags.c_contiguous:
+        if not self._changes_values and matrix.dtype == np.float32 and matrix.flags.c_contiguous:
             return matrix
         return storage.map_rows(self.block, matrix)
 
+    @property
+    def _changes_values(self) -> bool:
+        return self.shift is not None or self.scale != 1
 
-def with_values(matrix: Any, values: NDArray) -> Any:
+
+def _sample_of(matrix: Matrix) -> tuple[NDArray[np.float64], NDArray[np.integer]]:
+    """Some rows, and the columns that they show. Of a sparse matrix, those are the ones that hold a value there."""
+    n_rows, n_columns = matrix.shape
+    sample = matrix[evenly_spaced(n_rows, min(MAX_SAMPLE_ROWS, MIN_SAMPLE_ROWS + SAMPLE_VALUES // n_columns))]
+    if isinstance(sample, np.ndarray):
+        return sample.astype(np.float64), np.arange(n_columns)
+    columns, renumbered = np.unique(sample.indices, return_inverse=True)
+    narrow = type(sample)((sample.data, renumbered, sample.indptr), shape=(sample.shape[0], len(columns)))
+    return narrow.toarray().astype(np.float64), columns
+
+
+def _column_spreads(gaps: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Each column's ninth decile of gaps, or its largest gap if that is zero."""
+    ranked = np.sort(gaps, axis=0)
+    ninth_decile = ranked[len(gaps) * 9 // 10]
+    return np.where(ninth_decile > 0, ninth_decile, ranked[-1])
+
+
+def _row_spread(gaps: NDArray[np.float64]) -> float:
+    """The median of the rows' largest gaps, among the rows that have any."""
+    largest = gaps.max(axis=1, initial=0)
+    positive = np.sort(largest[largest > 0])
+    return float(positive[len(positive) // 2]) if len(positive) else 1.0
+
+
+def with_values(matrix: SparseMatrix, values: NDArray) -> SparseMatrix:
     """A CSR matrix with the same pattern, which it shares."""
     return type(matrix)((values, matrix.indices, matrix.indptr), shape=matrix.shape)
 
 
-def each_sparse_block(function: Callable[[Any], Result], matrix: Any) -> list[Result]:
+def each_sparse_block(function: Callable[[SparseMatrix], Result], matrix: SparseMatrix) -> list[Result]:
     """Call on all threads with blocks of a CSR matrix's rows, so that temporaries stay small."""
+    n_rows, n_columns = matrix.shape
 
     def visit(rows: slice) -> Result:
         starts = matrix.indptr[rows.start : rows.stop + 1]
-        span, shape = slice(starts[0], starts[-1]), (len(starts) - 1, matrix.shape[1])
-        return function(type(matrix)((matrix.data[span], matrix.indices[span], starts - starts[0]), shape))
+        stored = slice(starts[0], starts[-1])
+        parts = (matrix.data[stored], matrix.indices[stored], starts - starts[0])
+        return function(type(matrix)(parts, shape=(len(starts) - 1, n_columns)))
 
-    block_values = max(MIN_BLOCK_VALUES, MIN_BLOCK_VALUES_PER_COLUMN * matrix.shape[1])
-    return parallel.each_block(visit, matrix.shape[0], max(1, block_values * matrix.shape[0] // max(matrix.nnz, 1)))
+    block_values = max(MIN_BLOCK_VALUES, MIN_BLOCK_VALUES_PER_COLUMN * n_columns)
+    block_rows = max(1, block_values * n_rows // max(matrix.nnz, 1))
+    return parallel.each_block(visit, n_rows, block_rows)
 
 
-def column_moments(matrix: Any, transform: Callable[[Any], Any] = lambda block: block) -> tuple[NDArray, NDArray]:
-    """The means and sample variances, to float32 precision, of the columns that `transform` makes of float32 rows."""
+class Moments(NamedTuple):
+    means: NDArray[np.float64]
+    variances: NDArray[np.float64]  # of a sample: divided by n - 1
 
-    def block_sums(block: Any) -> NDArray[np.float64]:
-        if isinstance(block := transform(block), np.ndarray):
-            wide = block.astype(np.float64)
-            return np.column_stack([wide.sum(axis=0), (wide * wide).sum(axis=0)])
-        _add_moments(Csr.of(block), sums := np.zeros((block.shape[1], 2)))
-        return sums
 
+def column_moments(matrix: Matrix, transform: Callable[[Matrix], Matrix] = lambda block: block) -> Moments:
+    """To float32 precision, of the columns that `transform` makes of blocks of float32 rows."""
     if isinstance(matrix, np.ndarray):
-        parts = storage.each_row_block(lambda rows: block_sums(matrix[rows]), matrix)
+        parts = storage.each_row_block(lambda rows: _column_sums(transform(matrix[rows])), matrix)
     else:
-        parts = each_sparse_block(block_sums, matrix)
-    n_rows, (sums, squares) = matrix.shape[0], functools.reduce(np.add, parts).T
+        parts = each_sparse_block(lambda block: _column_sums(transform(block)), matrix)
+    sums, squares = functools.reduce(np.add, parts).T
+    n_rows = matrix.shape[0]
     means = sums / n_rows
     variances = (squares - sums * means) / max(n_rows - 1, 1)
-    return _rounded(means), _rounded(np.where(variances > 1e-12 * squares / n_rows, variances, 0))
+    variances = np.where(variances > MIN_RELATIVE_VARIANCE * squares / n_rows, variances, 0)
+    return Moments(means=_rounded(means), variances=_rounded(variances))
+
+
+def _column_sums(block: Matrix) -> NDArray[np.float64]:
+    """(columns, 2): of the values, and of their squares."""
+    if isinstance(block, np.ndarray):
+        wide = block.astype(np.float64)
+        return np.column_stack([wide.sum(axis=0), (wide * wide).sum(axis=0)])
+    sums = np.zeros((block.shape[1], 2))
+    _add_moments(Csr.of(block), sums)
+    return sums
 
 
 def _rounded(values: NDArray[np.float64]) -> NDArray[np.float64]:
@@ -114,6 +166,7 @@ def _rounded(values: NDArray[np.float64]) -> NDArray[np.float64]:
 @kernel
 def _add_moments(matrix: Csr, sums: F64x2) -> None:
     for at in range(len(matrix.data)):
-        value, column = np.float64(matrix.data[at]), np.uint64(matrix.indices[at])
+        value = np.float64(matrix.data[at])
+        column = np.uint64(matrix.indices[at])  # unsigned, so that indexing need not allow for a negative
         sums[column, 0] += value
         sums[column, 1] += value * value

@@ -1,11 +1,12 @@
 """Compressed sparse rows as kernels read them, without scipy."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from umapcli.numerics.jit import F32, I32, I64, kernel
+from umapcli.types import SparseMatrix
 
 
 class Csr(NamedTuple):
@@ -14,11 +15,15 @@ class Csr(NamedTuple):
     data: F32
 
     @classmethod
-    def of(cls, matrix: Any) -> "Csr":
-        indptr, indices = np.asarray(matrix.indptr, np.int64), np.asarray(matrix.indices, np.int32)
-        return cls(indptr, indices, np.asarray(matrix.data, np.float32))
+    def of(cls, matrix: SparseMatrix) -> "Csr":
+        """Shares those of the matrix's arrays that have the right type already."""
+        return cls(
+            indptr=np.asarray(matrix.indptr, np.int64),
+            indices=np.asarray(matrix.indices, np.int32),
+            data=np.asarray(matrix.data, np.float32),
+        )
 
-    def to_scipy(self, n_columns: int | None = None) -> Any:
+    def to_scipy(self, n_columns: int | None = None) -> SparseMatrix:
         """Square unless told otherwise. Shares the indices and the values."""
         import scipy.sparse
 
@@ -28,7 +33,7 @@ class Csr(NamedTuple):
 
 def narrowest(indptr: NDArray[np.int64]) -> NDArray:
     """Offsets are 64-bit only where they must be; otherwise scipy widens the indices to match."""
-    return indptr.astype(np.int32) if indptr[-1] < 2**31 else indptr
+    return indptr.astype(np.int32) if indptr[-1] <= np.iinfo(np.int32).max else indptr
 
 
 @kernel
@@ -38,6 +43,8 @@ def scatter_columns(chunk: Csr, offset: int, cursors: I64, out: Csr) -> None:
     for at in range(len(chunk.indices)):
         while chunk.indptr[column + 1] <= offset + at:
             column += 1
-        place = cursors[chunk.indices[at]]
-        cursors[chunk.indices[at]] = place + 1
-        out.indices[place], out.data[place] = column, chunk.data[at]
+        row = chunk.indices[at]
+        place = cursors[row]
+        cursors[row] = place + 1
+        out.indices[place] = column
+        out.data[place] = chunk.data[at]

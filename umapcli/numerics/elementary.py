@@ -6,18 +6,29 @@ from numpy.typing import NDArray
 from umapcli.numerics.jit import F32, helper, kernel
 from umapcli.numerics.jit.lanes import Lanes, as_float, as_int, greatest, least, load_some, store_some, to_float
 
+# Lanes in most kernels: one AVX-512 register of float32.
 WIDTH = 16
 LN2 = 0.6931471805599453
 # Adding this to a float32 rounds it to an integer, which then sits in the low bits.
 ROUNDER = 1.5 * 2**23
-SQRT_HALF_BITS = 0x3F3504F3
+SQRT_HALF_BITS = 0x3F3504F3  # of the float32 nearest to sqrt(1/2)
+MANTISSA_BITS = 23
+# Powers of two within this range stay normal float32 values when multiplied by a mantissa.
+MAX_EXPONENT = 125
+VALUES_PER_TASK = 1 << 18
 
 
 @helper
 def split_exponent(x: Lanes) -> tuple[Lanes, Lanes]:
     """(e, m) with x = 2**e * m, and m between sqrt(1/2) and sqrt(2)."""
-    exponent = (as_int(x) - SQRT_HALF_BITS) >> 23
-    return to_float(exponent), as_float(as_int(x) - (exponent << 23))
+    exponent = (as_int(x) - SQRT_HALF_BITS) >> MANTISSA_BITS
+    return to_float(exponent), as_float(as_int(x) - (exponent << MANTISSA_BITS))
+
+
+@helper
+def _times_power_of_two(mantissa: Lanes, rounded: Lanes) -> Lanes:
+    """`rounded` is the exponent plus ROUNDER. Shifting drops the ROUNDER, and lands on the float's exponent bits."""
+    return as_float(as_int(mantissa) + (as_int(rounded) << MANTISSA_BITS))
 
 
 @helper
@@ -32,11 +43,11 @@ def log2(x: Lanes) -> Lanes:
 @helper
 def exp2(x: Lanes) -> Lanes:
     """To float32 precision, by Taylor's series. Saturates at 2**-125 and 2**125."""
-    x = least(greatest(x, -125), 125)
+    x = least(greatest(x, -MAX_EXPONENT), MAX_EXPONENT)
     rounded = x + ROUNDER
     t = (x - (rounded - ROUNDER)) * LN2
     mantissa = 1 + t * (1 + t * (1 / 2 + t * (1 / 6 + t * (1 / 24 + t * (1 / 120 + t * (1 / 720))))))
-    return as_float(as_int(mantissa) + (as_int(rounded) << 23))
+    return _times_power_of_two(mantissa, rounded)
 
 
 @helper
@@ -48,7 +59,7 @@ def rough_power(x: Lanes, exponent: float) -> Lanes:
     rounded = y + ROUNDER
     t = y - (rounded - ROUNDER)
     mantissa = 1 + t * (0.6932829 + t * (0.2422110 + t * 0.0550089))
-    return as_float(as_int(mantissa) + (as_int(rounded) << 23))
+    return _times_power_of_two(mantissa, rounded)
 
 
 @helper
@@ -63,11 +74,13 @@ def mix(value: int) -> int:
 @kernel
 def _log(values: F32, out: F32, first: int, last: int) -> None:
     for at in range(first, last, WIDTH):
-        store_some(out, at, last - at, log2(load_some(values, at, last - at, WIDTH)) * LN2)
+        logarithms = log2(load_some(values, at, last - at, WIDTH)) * LN2
+        store_some(out, at, last - at, logarithms)
 
 
 def log(values: NDArray) -> NDArray[np.float32]:
+    """The natural logarithm, with the same bits on every machine."""
     flat = np.ascontiguousarray(values, np.float32).reshape(-1)
     out = np.empty_like(flat)
-    _log.over(len(flat), flat, out, grain=1 << 18)
+    _log.over(len(flat), flat, out, grain=VALUES_PER_TASK)
     return out.reshape(np.shape(values))

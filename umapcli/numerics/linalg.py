@@ -4,7 +4,7 @@ A matrix gives the same bytes whether it is stored dense or sparse, since adding
 """
 
 import math
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,16 +13,33 @@ from umapcli.numerics.csr import Csr
 from umapcli.numerics.elementary import WIDTH
 from umapcli.numerics.jit import F32x2, F64x2, helper, kernel
 from umapcli.numerics.jit.lanes import element, load_some, splat, store_some
+from umapcli.types import Matrix
 
 # A transposed product is summed in at most this many stripes of rows, whose partial sums must fit in memory.
-MAX_STRIPES, MIN_STRIPE_ROWS, MAX_STRIPE_WORDS = 128, 1024, 1 << 26
+MAX_STRIPES = 128
+MIN_STRIPE_ROWS = 1024
+MAX_STRIPE_WORDS = 1 << 26
+# Within a stripe, sums stay in a register for this many rows.
+ROWS_PER_PASS = 16
 MAX_JACOBI_SWEEPS = 30
+# An entry this small beside its two diagonal entries needs no rotation.
+JACOBI_TOLERANCE = 1e-13
+# A column that keeps less of its squared norm than this lies in the span of the earlier ones.
+MIN_REMAINDER_FRACTION = 1e-12
+# A rotation is not well defined if a squared singular value is this small beside the largest.
+MIN_SINGULAR_FRACTION = 1e-10
 # Products summed in float32 cannot tell a smaller remainder from zero.
 MIN_PIVOT_FRACTION = 2e-6
+MIN_PIVOT = 1e-60
 OPERATIONS_PER_TASK = 1 << 21
 
 
-def multiply(matrix: Any, right: NDArray) -> NDArray[np.float32]:
+class Eigensystem(NamedTuple):
+    values: NDArray[np.float64]  # ascending
+    vectors: NDArray[np.float64]  # as columns
+
+
+def multiply(matrix: Matrix, right: NDArray) -> NDArray[np.float32]:
     """matrix @ right, for a tall float32 matrix, dense or CSR."""
     right = np.ascontiguousarray(right, np.float32)
     if matrix.shape[1] != len(right):
@@ -36,9 +53,10 @@ def multiply(matrix: Any, right: NDArray) -> NDArray[np.float32]:
     return out
 
 
-def multiply_transposed(matrix: Any, right: NDArray[np.float32]) -> NDArray[np.float64]:
+def multiply_transposed(matrix: Matrix, right: NDArray[np.float32]) -> NDArray[np.float64]:
     """matrix.T @ right, for two tall float32 matrices, the first dense or CSR."""
-    (n_rows, n_columns), width = matrix.shape, right.shape[1]
+    n_rows, n_columns = matrix.shape
+    width = right.shape[1]
     n_stripes = max(1, min(MAX_STRIPES, n_rows // MIN_STRIPE_ROWS, MAX_STRIPE_WORDS // (n_columns * width)))
     partial = np.zeros((n_stripes, n_columns * width), np.float32)
     grain = 1 + OPERATIONS_PER_TASK * n_stripes // max(matrix.size * max(width, WIDTH), 1)
@@ -50,24 +68,26 @@ def multiply_transposed(matrix: Any, right: NDArray[np.float32]) -> NDArray[np.f
 
 
 def small_product(left: NDArray[np.float64], right: NDArray[np.float64]) -> NDArray[np.float64]:
+    """left @ right, in float64."""
     out = np.zeros((left.shape[0], right.shape[1]))
     for inner in range(len(right)):
         out += left[:, inner, None] * right[inner]
     return out
 
 
-def eigen(symmetric: NDArray[np.float64]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-    """Eigenvalues in ascending order, and eigenvectors as columns, of a small matrix."""
-    work, vectors = np.ascontiguousarray(symmetric + symmetric.T) / 2, np.eye(len(symmetric))
+def eigen(symmetric: NDArray[np.float64]) -> Eigensystem:
+    """Of a small matrix."""
+    work = np.ascontiguousarray(symmetric + symmetric.T) / 2
+    vectors = np.eye(len(symmetric))
     _jacobi(work, vectors)
     order = np.argsort(work.diagonal(), kind="stable")
-    return work.diagonal()[order], vectors[order].T
+    return Eigensystem(values=work.diagonal()[order], vectors=vectors[order].T)
 
 
 def orthonormal(columns: NDArray[np.float64]) -> NDArray[np.float64]:
     """Modified Gram-Schmidt. A column that the earlier ones already span becomes zero."""
     rows = np.array(columns.T, order="C")
-    floor = 1e-12 * (rows * rows).sum(axis=1)
+    floor = MIN_REMAINDER_FRACTION * (rows * rows).sum(axis=1)
     for at, row in enumerate(rows):
         square = (row * row).sum()
         row *= 1 / math.sqrt(square) if square > floor[at] else 0
@@ -77,10 +97,13 @@ def orthonormal(columns: NDArray[np.float64]) -> NDArray[np.float64]:
 
 def whitening(gram: NDArray[np.float64]) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
     """Upper-triangular B with B.T @ gram @ B = I, and which columns that holds for. The others are merely finite."""
-    basis, rest, independent = np.eye(len(gram)), gram.copy(), np.empty(len(gram), bool)
+    basis = np.eye(len(gram))
+    rest = gram.copy()
+    independent = np.empty(len(gram), bool)
     for at in range(len(gram)):
-        floor = max(MIN_PIVOT_FRACTION * gram[at, at], 1e-60)
-        independent[at], pivot = rest[at, at] > floor, max(rest[at, at], floor)
+        floor = max(MIN_PIVOT_FRACTION * gram[at, at], MIN_PIVOT)
+        independent[at] = rest[at, at] > floor
+        pivot = max(rest[at, at], floor)
         factors = rest[at, at + 1 :] / pivot
         basis[: at + 1, at + 1 :] -= basis[: at + 1, at, None] * factors
         rest[at + 1 :, at + 1 :] -= rest[at + 1 :, at, None] * factors
@@ -91,13 +114,14 @@ def whitening(gram: NDArray[np.float64]) -> tuple[NDArray[np.float64], NDArray[n
 def nearest_rotation(cross: NDArray[np.float64]) -> NDArray[np.float64]:
     """The orthogonal R that brings A @ R closest to B, given A.T @ B. The identity if that is not well defined."""
     values, vectors = eigen(small_product(cross.T, cross))
-    if values[0] <= 1e-10 * values[-1]:
+    if values[0] <= MIN_SINGULAR_FRACTION * values[-1]:
         return np.eye(len(cross))
     return small_product(cross, small_product(vectors / np.sqrt(values), vectors.T))
 
 
 @helper
 def _add_multiple(out: F32x2, at: int, factor: float, right: F32x2, row: int) -> None:
+    """Add a multiple of one row of `right` to `out`, from offset `at` on."""
     width = right.shape[1]
     for column in range(0, width, WIDTH):
         sums = load_some(out, at + column, width - column, WIDTH)
@@ -109,7 +133,9 @@ def _add_multiple(out: F32x2, at: int, factor: float, right: F32x2, row: int) ->
 def _dense_times(matrix: F32x2, right: F32x2, out: F32x2, first: int, last: int) -> None:
     inner, width = right.shape
     for row0 in range(first, last, 4):  # four rows at once, to overlap their chains of additions
-        row1, row2, row3 = min(row0 + 1, last - 1), min(row0 + 2, last - 1), min(row0 + 3, last - 1)
+        row1 = min(row0 + 1, last - 1)
+        row2 = min(row0 + 2, last - 1)
+        row3 = min(row0 + 3, last - 1)
         for column in range(0, width, WIDTH):
             sums0 = sums1 = sums2 = sums3 = splat(0.0, WIDTH)
             for at in range(inner):
@@ -138,15 +164,17 @@ def _sparse_times(matrix: Csr, right: F32x2, out: F32x2, first: int, last: int) 
 
 @kernel
 def _dense_transposed_times(matrix: F32x2, right: F32x2, partial: F32x2, first: int, last: int) -> None:
-    (n_rows, n_columns), width = matrix.shape, right.shape[1]
+    n_rows, n_columns = matrix.shape
+    width = right.shape[1]
     for stripe in range(first, last):
+        start = n_rows * stripe // len(partial)
         stop = n_rows * (stripe + 1) // len(partial)
-        for top in range(n_rows * stripe // len(partial), stop, 16):  # sums stay in a register for 16 rows
+        for top in range(start, stop, ROWS_PER_PASS):
             for inner in range(n_columns):
                 for column in range(0, width, WIDTH):
                     at = (stripe * n_columns + inner) * width + column
                     sums = load_some(partial, at, width - column, WIDTH)
-                    for row in range(top, min(top + 16, stop)):
+                    for row in range(top, min(top + ROWS_PER_PASS, stop)):
                         factors = load_some(right, row * width + column, width - column, WIDTH)
                         sums += element(matrix, row * n_columns + inner) * factors
                     store_some(partial, at, width - column, sums)
@@ -165,8 +193,10 @@ def _sparse_transposed_times(matrix: Csr, right: F32x2, partial: F32x2, first: i
 @helper
 def _rotate_rows(matrix: F64x2, p: int, q: int, cosine: float, sine: float) -> None:
     for at in range(len(matrix)):
-        upper, lower = matrix[p, at], matrix[q, at]
-        matrix[p, at], matrix[q, at] = cosine * upper - sine * lower, sine * upper + cosine * lower
+        upper = matrix[p, at]
+        lower = matrix[q, at]
+        matrix[p, at] = cosine * upper - sine * lower
+        matrix[q, at] = sine * upper + cosine * lower
 
 
 @kernel
@@ -176,8 +206,10 @@ def _jacobi(matrix: F64x2, vectors: F64x2) -> None:
         settled = True
         for p in range(len(matrix)):
             for q in range(p + 1, len(matrix)):
-                pp, qq, pq = matrix[p, p], matrix[q, q], matrix[p, q]
-                if abs(pq) <= 1e-13 * (abs(pp) + abs(qq)):
+                pp = matrix[p, p]
+                qq = matrix[q, q]
+                pq = matrix[p, q]
+                if abs(pq) <= JACOBI_TOLERANCE * (abs(pp) + abs(qq)):
                     continue
                 settled = False
                 ratio = (qq - pp) / (2 * pq)
@@ -186,8 +218,10 @@ def _jacobi(matrix: F64x2, vectors: F64x2) -> None:
                 _rotate_rows(vectors, p, q, cosine, tangent * cosine)
                 _rotate_rows(matrix, p, q, cosine, tangent * cosine)
                 for at in range(len(matrix)):
-                    matrix[at, p], matrix[at, q] = matrix[p, at], matrix[q, at]
-                matrix[p, p], matrix[q, q] = pp - tangent * pq, qq + tangent * pq
+                    matrix[at, p] = matrix[p, at]
+                    matrix[at, q] = matrix[q, at]
+                matrix[p, p] = pp - tangent * pq
+                matrix[q, q] = qq + tangent * pq
                 matrix[p, q] = matrix[q, p] = 0
         if settled:
             return

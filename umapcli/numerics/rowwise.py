@@ -1,25 +1,33 @@
 """Sums and scalings of the rows of a float32 matrix, dense or CSR."""
 
-from typing import Any
+from typing import NamedTuple, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from umapcli.numerics.conditioning import with_values
 from umapcli.numerics.jit import F32, F64, I64, F64x2, kernel
+from umapcli.types import Matrix
 
 VALUES_PER_TASK = 1 << 19
 
+# A result is dense or sparse as the argument is.
+SameStorage = TypeVar("SameStorage", bound=Matrix)
 
-def row_sums(matrix: Any) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-    """Of the values, and of their squares."""
+
+class RowSums(NamedTuple):
+    values: NDArray[np.float64]
+    squares: NDArray[np.float64]
+
+
+def row_sums(matrix: Matrix) -> RowSums:
     values, starts = _segments(matrix)
     sums = np.empty((2, matrix.shape[0]))
     _sum_segments.over(matrix.shape[0], values, starts, sums, grain=_grain(matrix))
-    return sums[0], sums[1]
+    return RowSums(values=sums[0], squares=sums[1])
 
 
-def divide_rows(matrix: Any, divisors: NDArray[np.float64]) -> Any:
+def divide_rows(matrix: SameStorage, divisors: NDArray[np.float64]) -> SameStorage:
     """A row whose divisor is zero becomes zero."""
     values, starts = _segments(matrix)
     out = np.empty_like(values)
@@ -27,47 +35,53 @@ def divide_rows(matrix: Any, divisors: NDArray[np.float64]) -> Any:
     return like(matrix, out)
 
 
-def unit_rows(matrix: Any) -> Any:
-    return divide_rows(matrix, np.sqrt(row_sums(matrix)[1]))
+def unit_rows(matrix: SameStorage) -> SameStorage:
+    return divide_rows(matrix, np.sqrt(row_sums(matrix).squares))
 
 
-def scale_columns(matrix: Any, factors: NDArray[np.float64]) -> Any:
+def scale_columns(matrix: SameStorage, factors: NDArray[np.float64]) -> SameStorage:
     by_value = factors if isinstance(matrix, np.ndarray) else factors[matrix.indices]
     return like(matrix, (values_of(matrix) * by_value).astype(np.float32))
 
 
 def reciprocal(values: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Zero stays zero."""
     return np.divide(1, values, out=np.zeros(len(values)), where=values != 0)
 
 
-def values_of(matrix: Any) -> NDArray:
+def values_of(matrix: Matrix) -> NDArray:
     return matrix if isinstance(matrix, np.ndarray) else matrix.data
 
 
-def like(matrix: Any, values: NDArray) -> Any:
+def like(matrix: SameStorage, values: NDArray) -> SameStorage:
     """The matrix with other values, given as `values_of` gives them."""
-    return values.reshape(matrix.shape) if isinstance(matrix, np.ndarray) else with_values(matrix, values)
+    if isinstance(matrix, np.ndarray):
+        return cast(SameStorage, values.reshape(matrix.shape))
+    return with_values(matrix, values)
 
 
-def _segments(matrix: Any) -> tuple[NDArray[np.float32], NDArray[np.int64]]:
+def _segments(matrix: Matrix) -> tuple[NDArray[np.float32], NDArray[np.int64]]:
+    """The stored values, and where each row starts among them."""
     if isinstance(matrix, np.ndarray):
         return matrix.reshape(-1), np.arange(len(matrix) + 1) * matrix.shape[1]
     return matrix.data, matrix.indptr.astype(np.int64)
 
 
-def _grain(matrix: Any) -> int:
+def _grain(matrix: Matrix) -> int:
     return 1 + VALUES_PER_TASK * matrix.shape[0] // max(matrix.size, 1)
 
 
 @kernel
 def _sum_segments(values: F32, starts: I64, sums: F64x2, first: int, last: int) -> None:
     for row in range(first, last):
-        summed = squares = 0.0
+        summed = 0.0
+        squares = 0.0
         for at in range(starts[row], starts[row + 1]):
-            value = np.float64(values[np.uint64(at)])
+            value = np.float64(values[np.uint64(at)])  # unsigned, so that indexing need not allow for a negative
             summed += value
             squares += value * value
-        sums[0, row], sums[1, row] = summed, squares
+        sums[0, row] = summed
+        sums[1, row] = squares
 
 
 @kernel

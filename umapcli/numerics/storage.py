@@ -1,11 +1,12 @@
 """Room for large arrays: memory while they are modest, a scratch file beyond that."""
 
+import errno
 import math
 import mmap
 import os
 import tempfile
 from collections.abc import Callable
-from typing import IO, Any, TypeVar
+from typing import IO, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -13,6 +14,7 @@ from numpy.typing import DTypeLike, NDArray
 from umapcli import runtime
 from umapcli.errors import OutputError
 from umapcli.numerics import parallel
+from umapcli.types import Matrix
 
 Result = TypeVar("Result")
 
@@ -22,6 +24,8 @@ MAX_RESIDENT_SHARE = 1 / 8
 # Blocks of rows this large stay in a core's cache through several numpy passes.
 BLOCK_BYTES = 1 << 20
 CACHE_LINE = 64
+FLOAT32_BYTES = 4
+# A mapped matrix above this size is released behind a pass over it.
 MAX_STREAMED_BYTES = 64 << 20
 
 
@@ -41,41 +45,56 @@ def is_resident(n_bytes: float) -> bool:
 
 def allocate(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray:
     """A zeroed array that starts on a cache line. A scratch file has no name, so it goes when the process does."""
-    count, size = math.prod(shape), np.dtype(dtype).itemsize
-    if is_resident(n_bytes := count * size):
-        roomy = np.zeros(count + CACHE_LINE // size, dtype)
-        return roomy[-roomy.ctypes.data % CACHE_LINE // size :][:count].reshape(shape)
+    count = math.prod(shape)
+    item_bytes = np.dtype(dtype).itemsize
+    if not is_resident(count * item_bytes):
+        return np.frombuffer(_scratch_file(count * item_bytes), dtype).reshape(shape)
+    padded = np.zeros(count + CACHE_LINE // item_bytes, dtype)
+    start = (-padded.ctypes.data % CACHE_LINE) // item_bytes
+    return padded[start : start + count].reshape(shape)
+
+
+def _scratch_file(n_bytes: int) -> FileMapping:
+    folder = runtime.limits().tmp_dir
     try:
-        with tempfile.TemporaryFile(dir=runtime.limits().tmp_dir) as file:
+        with tempfile.TemporaryFile(dir=folder) as file:
             if hasattr(os, "posix_fallocate"):  # so that a full disk is an error now, not a bus error later
                 os.posix_fallocate(file.fileno(), 0, n_bytes)
             file.truncate(n_bytes)
-            return np.frombuffer(FileMapping(file.fileno(), n_bytes), dtype).reshape(shape)
+            return FileMapping(file.fileno(), n_bytes)
     except OSError as error:
-        folder = runtime.limits().tmp_dir or tempfile.gettempdir()
+        if error.errno == errno.ENOMEM:  # no room for the mapping, which no other folder would mend
+            raise MemoryError from error
         raise OutputError(
-            f"{folder}: cannot hold a scratch file of {n_bytes / 1e9:.1f} GB ({error.strerror}). "
-            "Pass another --tmp-dir."
+            f"{folder or tempfile.gettempdir()}: cannot hold a scratch file of {n_bytes / 1e9:.1f} GB "
+            f"({error.strerror}). Pass another --tmp-dir."
         ) from error
 
 
 def release(array: NDArray) -> None:
     """Hand a mapped array's pages back to the system. They return from the file if they are read again."""
-    owner: Any = array
+    mapping = _mapping_behind(array)
+    if mapping is None or not array.size or not array.flags.c_contiguous:
+        return
+    offset = array.ctypes.data - np.frombuffer(mapping, np.uint8).ctypes.data
+    into_page = offset % mmap.PAGESIZE
+    mapping.madvise(mmap.MADV_DONTNEED, offset - into_page, array.nbytes + into_page)
+
+
+def _mapping_behind(array: NDArray) -> FileMapping | None:
+    owner: object = array
     while owner is not None and not isinstance(owner, FileMapping):
         owner = owner.obj if isinstance(owner, memoryview) else getattr(owner, "base", None)
-    if owner is not None and array.size and array.flags.c_contiguous:
-        offset = array.ctypes.data - np.frombuffer(owner, np.uint8).ctypes.data
-        owner.madvise(mmap.MADV_DONTNEED, offset - offset % mmap.PAGESIZE, array.nbytes + offset % mmap.PAGESIZE)
+    return owner
 
 
-def release_passed(matrix: Any, rows: slice) -> None:
+def release_passed(matrix: Matrix, rows: slice) -> None:
     """Keep a pass over a large mapped matrix from leaving all of it in this process's memory."""
     if isinstance(matrix, np.ndarray) and matrix.nbytes > MAX_STREAMED_BYTES:
         release(matrix[rows])
 
 
-def each_row_block(function: Callable[[slice], Result], *matrices: Any) -> list[Result]:
+def each_row_block(function: Callable[[slice], Result], *matrices: Matrix) -> list[Result]:
     """Call on all threads with blocks of the matrices' rows. Large mapped ones are released as they are passed."""
 
     def visit(rows: slice) -> Result:
@@ -84,24 +103,29 @@ def each_row_block(function: Callable[[slice], Result], *matrices: Any) -> list[
             release_passed(matrix, rows)
         return result
 
-    n_rows, n_columns = matrices[0].shape[0], math.prod(matrices[0].shape[1:])
-    return parallel.each_block(visit, n_rows, max(1, BLOCK_BYTES // (4 * max(n_columns, 1))))
+    n_rows, *row_shape = matrices[0].shape
+    row_bytes = FLOAT32_BYTES * max(math.prod(row_shape), 1)
+    return parallel.each_block(visit, n_rows, max(1, BLOCK_BYTES // row_bytes))
 
 
-def map_rows(function: Callable[[NDArray], NDArray], matrix: Any) -> NDArray:
+def map_rows(function: Callable[[NDArray], NDArray], matrix: Matrix) -> NDArray:
     """Apply a row-wise function block by block. It sees dense blocks, even of a sparse matrix."""
-    is_dense = isinstance(matrix, np.ndarray)
-    first = function(matrix[:1] if is_dense else matrix[:1].toarray())
-    out = allocate((matrix.shape[0], *first.shape[1:]), first.dtype)
+
+    def mapped(rows: slice) -> NDArray:
+        block = matrix[rows]
+        return function(block if isinstance(block, np.ndarray) else block.toarray())
 
     def fill(rows: slice) -> None:
-        out[rows] = function(matrix[rows] if is_dense else matrix[rows].toarray())
+        out[rows] = mapped(rows)
 
+    first = mapped(slice(1))
+    out = allocate((matrix.shape[0], *first.shape[1:]), first.dtype)
     each_row_block(fill, matrix, out)
     return out
 
 
-def take_rows(matrix: Any, rows: NDArray) -> Any:
+def take_rows(matrix: Matrix, rows: NDArray) -> Matrix:
+    """`matrix[rows]`, in a scratch file if it is large."""
     if not isinstance(matrix, np.ndarray):
         return matrix[rows]
     out = allocate((len(rows), matrix.shape[1]), matrix.dtype)
