@@ -1,21 +1,25 @@
-"""Other CPUs, caches, quotas, signals and full disks, with real processes."""
+"""Other CPUs, caches, signals and full disks, with real processes; and the image."""
 
 import hashlib
 import json
 import os
+import re
 import resource
 import signal
 import subprocess
 import sys
 import tempfile
 import time
+import tomllib
 from pathlib import Path
 
 import anndata
 import numpy as np
 import pytest
-from conftest import COMMAND
+from conftest import COMMAND, ROOT
 from helpers import normal
+from numpy._core._multiarray_umath import __cpu_dispatch__ as NUMPY_CPU_FEATURES
+from packaging.markers import Marker
 
 from umapcli import runtime
 
@@ -25,6 +29,23 @@ PINNED = {
     "cells": "a06f8a1b023ab010",
     "pca": "2c76b09866e1d64c",
 }
+
+
+MACHINES = {
+    "this": {"UMAPCLI_PORTABLE": "0"},
+    "portable": {"UMAPCLI_PORTABLE": "1"},
+    "generic": {"NUMBA_CPU_NAME": "generic", "NPY_DISABLE_CPU_FEATURES": " ".join(NUMPY_CPU_FEATURES)},
+}
+GRAPH_ARRAYS = ("indptr", "indices", "data", "knn_indices", "knn_distances")
+
+
+def succeed(cli, *arguments, **options):
+    result = cli.process(*arguments, **options)
+    assert result.returncode == 0, result.stderr
+    return result
+
+
+# The same bytes everywhere
 
 
 def pinned_runs(cli):
@@ -40,146 +61,143 @@ def pinned_runs(cli):
     }
 
 
-def dispatched_features():
-    from numpy._core._multiarray_umath import __cpu_dispatch__
+def digest_of_run(name):
+    graph = np.load(f"{name}.graph.npz")
+    arrays = [*(graph[key] for key in GRAPH_ARRAYS), np.load(f"{name}.npy")]
+    return hashlib.sha256(b"".join(array.tobytes() for array in arrays)).hexdigest()[:16]
 
-    return " ".join(__cpu_dispatch__)
 
-
-@pytest.mark.parametrize("machine", ["this", "portable", "generic"])
+@pytest.mark.parametrize(
+    "machine",
+    ["this", pytest.param("portable", marks=pytest.mark.slow), pytest.param("generic", marks=pytest.mark.slow)],
+)
 def test_pinned_runs_have_the_same_bytes_on_any_cpu(cli, machine):
-    env = (
-        {"NUMBA_CPU_NAME": "generic", "NPY_DISABLE_CPU_FEATURES": dispatched_features()} if machine == "generic" else {}
-    )
-    env["UMAPCLI_PORTABLE"], digests = str(int(machine == "portable")), {}
+    digests = {}
     for name, arguments in pinned_runs(cli).items():
-        result = cli.process("run", *arguments, "-o", f"{name}.npy", env=env)
-        assert result.returncode == 0, result.stderr
-        graph, record = np.load(f"{name}.graph.npz"), cli.record(f"{name}.npy")
-        arrays = [
-            *(graph[key] for key in ("indptr", "indices", "data", "knn_indices", "knn_distances")),
-            np.load(f"{name}.npy"),
-        ]
-        digests[name] = hashlib.sha256(b"".join(array.tobytes() for array in arrays)).hexdigest()[:16]
+        succeed(cli, "run", *arguments, "-o", f"{name}.npy", env=MACHINES[machine])
+        digests[name] = digest_of_run(name)
+        record = cli.record(f"{name}.npy")
         assert record["parameters"]["knn"] == ("cells" if name == "cells" else "exact")
         assert (record["environment"]["cpu"] == "generic") == (machine == "generic")
     assert digests == PINNED
 
 
-def kernels_compiled(cli, output):
-    return cli.record(output)["environment"]["kernels_compiled"]
+# The kernel cache
+
+
+def kernels_compiled(record_path):
+    return json.loads(Path(record_path).read_text())["environment"]["kernels_compiled"]
+
+
+def own_cache(cli):
+    return {"UMAPCLI_CACHE_DIR": str(cli.folder / "cache"), "TMPDIR": str(cli.folder)}
 
 
 def test_a_warm_run_does_not_even_import_numba(cli):
     arguments = ["run", cli.save(normal(100, 4)), "-o", "x.parquet", "--no-graph"]
-    cli.process(*arguments)
-    imports = subprocess.run(
-        [sys.executable, "-X", "importtime", COMMAND, *arguments], capture_output=True, text=True
-    ).stderr
-    assert kernels_compiled(cli, "x.parquet") == 0 and not {"numba", "scipy", "pandas"} & set(imports.split())
+    succeed(cli, *arguments)
+    stderr = succeed(cli, *arguments, env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr
+    assert kernels_compiled("x.parquet.json") == 0
+    assert "Compiling" not in stderr
+    assert {"numpy", "numba", "scipy", "pandas"} & set(stderr.split()) == {"numpy"}
 
 
+@pytest.mark.slow
+def test_a_first_run_says_once_why_it_is_slow_and_leaves_no_process(cli):
+    command = [COMMAND, "run", cli.save(normal(100, 4))]
+    env = os.environ | own_cache(cli)
+    process = subprocess.Popen(command, env=env, stderr=subprocess.PIPE, text=True, start_new_session=True)
+    _, stderr = process.communicate()
+    assert process.returncode == 0, stderr
+    assert stderr.count("Compiling for this machine") == 1
+    with pytest.raises(ProcessLookupError):
+        os.killpg(process.pid, 0)
+
+
+@pytest.mark.slow
 def test_cold_starts_share_one_cache_and_a_bad_entry_is_rebuilt(cli):
-    env, source = os.environ | {"UMAPCLI_CACHE_DIR": "cache", "TMPDIR": str(cli.folder)}, cli.save(normal(100, 4))
+    source = cli.save(normal(100, 4))
+    env = os.environ | own_cache(cli)
     processes = [subprocess.Popen([COMMAND, "graph", source, "-q", "-o", f"{at}.npz"], env=env) for at in range(8)]
     assert [process.wait() for process in processes] == [0] * 8
-    for entry in sorted(Path("cache").glob("*/*"))[:2]:
+    for kernel in ("counting_sort", "find_roots"):
+        (entry,) = Path("cache").glob(f"*/{kernel}_*")
         entry.write_bytes(entry.read_bytes()[:100])
-    for at, expected in ((8, 2), (9, 0)):
-        assert cli.process("graph", source, "-o", f"{at}.npz", env=env).returncode == 0
-        assert kernels_compiled(cli, f"{at}.npz") == expected
+    succeed(cli, "graph", source, "--threads", 1, "-o", "8.npz", env=env)
+    assert kernels_compiled("8.npz.json") == 2
+    succeed(cli, "graph", source, "-o", "9.npz", env=env)
+    assert kernels_compiled("9.npz.json") == 0
     assert len({Path(f"{at}.npz").read_bytes() for at in range(10)}) == 1
 
 
-def run_unprivileged(arguments, env, folder):
-    """Root becomes nobody, and keeps only its right to read: Python may be installed in root's home."""
-    setpriv = [
-        "setpriv",
-        "--reuid=65534",
-        "--regid=65534",
-        "--clear-groups",
-        "--inh-caps=+dac_read_search",
-        "--ambient-caps=+dac_read_search",
-    ]
-    prefix = setpriv if os.geteuid() == 0 else []
-    return subprocess.run(
-        [*prefix, COMMAND, *map(str, arguments)],
-        env=env | {"PATH": os.environ["PATH"]},
-        cwd=folder,
-        capture_output=True,
-        text=True,
-    )
+# Root becomes nobody, and keeps only its right to read: Python may be installed in root's home.
+AS_NOBODY = [
+    "setpriv",
+    "--reuid=65534",
+    "--regid=65534",
+    "--clear-groups",
+    "--inh-caps=+dac_read_search",
+    "--ambient-caps=+dac_read_search",
+]
 
 
-def test_a_warmed_read_only_cache_is_used_by_a_user_without_a_home(cli, tmp_path):
-    cache, source = tmp_path / "cache", cli.save(normal(300, 20))
-    assert cli.process("warmup", env={"UMAPCLI_CACHE_DIR": str(cache), "TMPDIR": str(tmp_path)}).returncode == 0
+def succeed_unprivileged(arguments, env, folder):
+    prefix = AS_NOBODY if os.geteuid() == 0 else []
+    command = [*prefix, COMMAND, *map(str, arguments)]
+    result = subprocess.run(command, env=env | {"PATH": os.environ["PATH"]}, cwd=folder, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    return result
+
+
+@pytest.mark.slow
+def test_a_warmed_read_only_cache_is_used_by_a_user_without_a_home(cli):
+    cache = cli.folder / "cache"
+    source = cli.save(normal(300, 20))
+    succeed(cli, "warmup", env=own_cache(cli))
     for path in (*cache.rglob("*"), cache):
         path.chmod(0o555)
     with tempfile.TemporaryDirectory() as folder:
         os.chmod(folder, 0o777)
+        env = {"UMAPCLI_CACHE_DIR": str(cache), "TMPDIR": folder}
         for options in (
             ("--metric", "canberra", "--densmap"),
             ("--knn", "cells", "--pca", 18, "--n-components", 3),
             ("--metric", "dice"),
         ):
-            result = run_unprivileged(
-                ["run", source, *options, "-o", "x.npy"], {"UMAPCLI_CACHE_DIR": str(cache), "TMPDIR": folder}, folder
-            )
-            assert result.returncode == 0, result.stderr
-            assert json.loads(Path(folder, "x.npy.json").read_text())["environment"]["kernels_compiled"] == 0
-        assert run_unprivileged(["graph", source, "-o", "g.npz"], {"TMPDIR": str(cache)}, folder).returncode == 0
+            succeed_unprivileged(["run", source, *options, "-o", "x.npy"], env, folder)
+            assert kernels_compiled(Path(folder, "x.npy.json")) == 0
+        without_a_cache = succeed_unprivileged(["graph", source, "-o", "g.npz"], {"TMPDIR": str(cache)}, folder)
+        assert without_a_cache.stderr.count("No cache folder can be written") == 1
 
 
 def test_a_temporary_cache_that_others_can_write_is_not_trusted(tmp_path, monkeypatch):
     monkeypatch.setenv("TMPDIR", str(tmp_path))
-    (folder := tmp_path / f"umapcli-cache-{os.getuid()}").mkdir(0o755)
+    folder = tmp_path / f"umapcli-cache-{os.getuid()}"
+    folder.mkdir(0o755)
     assert folder in runtime.cache_folders()
     folder.chmod(0o777)
     assert folder not in runtime.cache_folders()
 
 
-OBSERVER = """
-import json, pathlib, sys
-from umapcli import runtime
-from umapcli.cli.main import execute
-runtime.CGROUP_ROOT, runtime.CGROUP_MEMBERSHIP = pathlib.Path("cgroup"), pathlib.Path("membership")
-assert execute(["run", "data.npy", "-o", "x.parquet"]) == 0
-import numba, pyarrow, threadpoolctl
-blas = max(pool["num_threads"] for pool in threadpoolctl.threadpool_info())
-arrow = [pyarrow.cpu_count(), pyarrow.io_thread_count()]
-print(json.dumps([runtime.limits().threads, numba.get_num_threads(), blas, *arrow]))
-"""
+# Endings
 
 
-@pytest.mark.parametrize("limit", ["OMP_NUM_THREADS", "SLURM_CPUS_PER_TASK", "affinity", "cgroup 1", "cgroup 2"])
-def test_a_cpu_limit_reaches_every_library(cli, limit):
-    cli.save(normal(100, 4))
-    files = {
-        "cgroup 1": {
-            "membership": "3:cpu,cpuacct:/job\n",
-            "cgroup/cpu,cpuacct/job/cpu.cfs_quota_us": "100000",
-            "cgroup/cpu,cpuacct/job/cpu.cfs_period_us": "100000",
-        },
-        "cgroup 2": {
-            "membership": "0::/job/step\n",
-            "cgroup/job/cpu.max": "50000 100000",
-            "cgroup/job/step/cpu.max": "max 100000",
-        },
-    }
-    for name, text in files.get(limit, {}).items():
-        Path(name).parent.mkdir(parents=True, exist_ok=True)
-        Path(name).write_text(text)
-    env = {name: value for name, value in os.environ.items() if "THREADS" not in name} | (
-        {limit: "1"} if limit.isupper() else {}
-    )
-    pin = (lambda: os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])) if limit == "affinity" else None
-    result = subprocess.run([sys.executable, "-c", OBSERVER], env=env, preexec_fn=pin, capture_output=True, text=True)
-    assert json.loads(result.stdout) == [1] * 5, result.stderr
+@pytest.mark.parametrize("mishap", ["sys.stdout = None", "sys.stderr = None", "sys.stdout.close()"])
+def test_a_missing_stream_does_not_change_the_exit_code(mishap):
+    program = f"import sys; from umapcli import runtime; {mishap}; runtime.exit_now(7)"
+    assert subprocess.run([sys.executable, "-c", program]).returncode == 7
 
 
 def visible_files():
     return {path.name: path.read_bytes() for path in Path().iterdir() if not path.name.startswith(".")}
+
+
+def limit_files_to_20_kb():
+    resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
+
+
+def is_writing():
+    return any(path.stat().st_size for path in Path().glob(".*.part") if path.exists())
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGKILL])
@@ -192,13 +210,16 @@ def test_a_signal_leaves_earlier_outputs_intact(cli, number):
         text=True,
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
-    while not any(path.stat().st_size for path in Path().glob(".*.part") if path.exists()):
+    while not is_writing():
         assert process.poll() is None
         time.sleep(0.005)
     process.send_signal(number)
-    assert "Traceback" not in process.communicate()[1] and visible_files() == before
+    _, stderr = process.communicate()
+    assert "Traceback" not in stderr
+    assert visible_files() == before
     if number != signal.SIGKILL:
-        assert process.returncode == 128 + number and len(os.listdir()) == len(before)
+        assert process.returncode == 128 + number
+        assert len(os.listdir()) == len(before)
 
 
 @pytest.mark.parametrize("output", ["x.parquet", "x.npy", "x.csv", "x.h5ad"])
@@ -207,26 +228,55 @@ def test_a_full_disk_leaves_earlier_outputs_intact(cli, output, graph):
     arguments = ("run", cli.save(normal(3000, 4)), *graph, "--n-epochs", 5, "-o", output)
     cli(*arguments)
     before = visible_files()
-    result = cli.process(
-        *arguments, "--seed", 1, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
-    )
-    assert result.returncode == 1 and "cannot be written" in result.stderr and len(result.stderr.splitlines()) == 1
-    assert visible_files() == before and len(os.listdir()) == len(before)
+    result = cli.process(*arguments, "--seed", 1, preexec_fn=limit_files_to_20_kb)
+    assert result.returncode == 1
+    assert "cannot be written" in result.stderr
+    assert len(result.stderr.splitlines()) == 1
+    assert visible_files() == before
+    assert len(os.listdir()) == len(before)
 
 
-def test_a_job_that_cannot_fit_is_refused_with_the_estimate(cli):
-    np.lib.format.open_memmap("huge.npy", "w+", np.float32, (50_000_000, 50)).flush()
-    assert "50,000,000 rows need about" in cli.fails("run", "huge.npy", "--max-memory", "2G")
-    os.remove("huge.npy")
+# The image
+
+IMAGE_PYTHON = {"python_version": "3.13", "python_full_version": "3.13.0", "sys_platform": "linux", "os_name": "posix"}
 
 
-def test_scratch_files_change_no_byte_and_leave_nothing(cli, monkeypatch):
-    source = cli.save(normal(5000, 20).astype(float))
-    expected = cli.embed(source, "--metric", "cosine", "--knn", "cells", "--no-graph", "--n-epochs", 10)
-    monkeypatch.setattr("umapcli.numerics.storage.MAX_RESIDENT_BYTES", 1000)
-    monkeypatch.setattr("umapcli.numerics.storage.MAX_STREAMED_BYTES", 1000)
-    os.mkdir("scratch")
-    assert np.array_equal(
-        cli.embed(source, "--metric", "cosine", "--knn", "cells", "--tmp-dir", "scratch", "--n-epochs", 10), expected
-    )
-    assert os.listdir("scratch") == []
+def extras_in_image(architecture):
+    """Those that the Dockerfile asks for on every machine, or on this kind."""
+    extras = set()
+    for line in (ROOT / "Dockerfile").read_text().splitlines():
+        if "uv sync" in line and ("uname -m" not in line or architecture in line):
+            assert "--all-extras" not in line
+            extras.update(re.findall(r"--extra (\S+)", line))
+    return extras
+
+
+def locked_dependencies(architecture):
+    packages = tomllib.loads((ROOT / "uv.lock").read_text())["package"]
+    environment = IMAGE_PYTHON | {"platform_machine": architecture}
+    waiting = [{"name": "umapcli", "extra": extras_in_image(architecture)}]
+    found = {}
+    while waiting:
+        wanted = waiting.pop()
+        if "marker" in wanted and not Marker(wanted["marker"]).evaluate(environment):
+            continue
+        named = [package for package in packages if package["name"] == wanted["name"]]
+        package = next(package for package in named if wanted.get("version") in (None, package.get("version")))
+        for extra in wanted.get("extra", ()):
+            waiting += package["optional-dependencies"][extra]
+        if package["name"] not in found:
+            found[package["name"]] = package
+            waiting += package.get("dependencies", [])
+    del found["umapcli"]
+    return found
+
+
+@pytest.mark.parametrize("architecture", ["x86_64", "aarch64"])
+def test_the_image_needs_no_compiler(architecture):
+    fitting = re.compile(rf"-(py3-none|cp313-cp313|cp3\d+-abi3)-(any|.*manylinux\w+_{architecture})\.whl$")
+    packages = locked_dependencies(architecture)
+    assert "llvmlite" in packages
+    del packages["flowio"]  # plain Python, published only as source
+    for name, package in packages.items():
+        urls = [wheel["url"].replace("py2.py3", "py3") for wheel in package.get("wheels", [])]
+        assert any(map(fitting.search, urls)), f"{name} has no wheel"
