@@ -13,16 +13,15 @@ class KernelSource:
     def __init__(self, function: Callable[..., None], is_usual: bool = True) -> None:
         self.function = function
         self.is_usual = is_usual  # whether a typical run may need it, which makes it worth compiling ahead
-        self._name = ""
+        self._fingerprint = ""
 
     @property
     def name(self) -> str:
         """Its cache file and its symbol. Only kernels that compile from the very same things share a name."""
-        if not self._name:
-            digest = fingerprint(self.function)[:FINGERPRINT_DIGITS]
-            mode = "_checked" if target.is_checked() else ""
-            self._name = f"{self.function.__name__.strip('_')}_{digest}{mode}"
-        return self._name
+        if not self._fingerprint:
+            self._fingerprint = fingerprint(self.function)[:FINGERPRINT_DIGITS]
+        mode = "_checked" if target.is_checked() else ""
+        return f"{self.function.__name__.strip('_')}_{self._fingerprint}{mode}"
 
     @property
     def module(self) -> str:
