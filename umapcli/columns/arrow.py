@@ -1,5 +1,6 @@
 """Between Arrow and numpy through their buffers: pyarrow's converters import pandas, which outlasts a small run."""
 
+import sys
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -17,6 +18,8 @@ MISSING_MARKS = ("", "na", "n/a", "#n/a", "<na>", "nan", "-nan", "null", "none",
 
 def from_numpy(values: NDArray) -> Column:
     """From one-dimensional numbers, booleans or text."""
+    if values.dtype.kind == "U":
+        _check_code_points(values)
     if values.dtype.kind in "USOT":
         return from_strings([text if isinstance(text, bytes) else str(text).encode() for text in values.tolist()])
     if values.dtype.kind == "b":
@@ -153,6 +156,13 @@ def content(column: Column) -> list[NDArray]:
         lengths.append(np.diff(ends))
         texts.append(np.frombuffer(text_buffer or b"", np.uint8)[ends[0] : ends[-1]])
     return [np.concatenate(lengths), np.concatenate(texts)]
+
+
+def _check_code_points(texts: NDArray) -> None:
+    """numpy trusts those that it has read from a file."""
+    code_points = np.ascontiguousarray(texts).view(f"{texts.dtype.byteorder}u4")
+    if code_points.max(initial=0) > sys.maxunicode:
+        raise ValueError("its text is not Unicode")
 
 
 def _is_plain_number(kind: pa.DataType) -> bool:

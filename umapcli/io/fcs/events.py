@@ -138,7 +138,7 @@ class DataSet:
 
 def read_data_sets(path: Path) -> list[DataSet]:
     """Most files have one. Each says how far ahead the next one starts."""
-    data_sets = []
+    data_sets: list[DataSet] = []
     offset = 0
     while len(data_sets) < MAX_DATA_SETS:
         data_sets.append(DataSet(path, offset))

@@ -61,13 +61,10 @@ class ColumnReader:
         for pattern in split_names(self.source.select.keep):
             for name in self._kept_by(pattern, choice):
                 column = self.column(name, "--keep")
-                if not (pattern != name and self._is_renamed_to_ids(column, rows, choice)):
+                if self._output_name(name) == rows.id_name:
+                    self._require_ids(column, name, rows)
+                elif pattern == name or not self._is_renamed_to_ids(column, rows, choice):
                     kept[self._output_name(name)] = column
-        if rows.id_name in kept and (rows.ids is None or not kept.pop(rows.id_name).equals(rows.ids)):
-            raise self.source.error(
-                f"the kept column {rows.id_name!r} has the name of the ids. "
-                f"Pass --id {offered([rows.id_name])} to name the rows by it."
-            )
         return replace(rows, kept=kept)
 
     def rows_wanted(self, rows: Rows, report: Report) -> NDArray[np.int64]:
@@ -111,6 +108,13 @@ class ColumnReader:
             return [choice.candidate.name]
         select = self.source.select
         return choice.columns if select.unpack_bits else choice.columns[select.column_range or slice(None)]
+
+    def _require_ids(self, column: Column, name: str, rows: Rows) -> None:
+        """The output has room for only one column of their name."""
+        if rows.ids is None or not column.equals(rows.ids):
+            raise self.source.error(
+                f"the kept column {name!r} has the name of the ids. Pass --id {offered([name])} to name the rows by it."
+            )
 
     def _is_renamed_to_ids(self, column: Column, rows: Rows, choice: MatrixChoice | None) -> bool:
         """A table's unnamed index is already in the output, under the name of the ids."""

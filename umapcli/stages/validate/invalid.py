@@ -57,22 +57,22 @@ def _count_by_row(features: Features, facts: ReadingFacts) -> NDArray[np.int32]:
     matrix = features.matrix
     values = values_of(matrix)
     counts = np.zeros(matrix.shape[0], np.int32)
+    if values.dtype.kind != "f":
+        return counts
 
-    def check(part: slice) -> NDArray[np.int64] | None:
-        """Counts into a dense matrix's rows. For a sparse one, gives the places of the invalid values."""
+    def find_suspect(part: slice) -> slice | None:
+        """Two quick passes clear nearly every block. NaN fails both."""
         block = values[part]
-        if float(block.min()) >= -LARGEST and float(block.max()) <= LARGEST:
-            return None
-        is_invalid = _is_invalid(features, block, part, facts)
-        if not isinstance(matrix, np.ndarray):
-            return part.start + np.flatnonzero(is_invalid)
-        counts[part] = is_invalid.sum(axis=1)
-        return None
+        is_clear = float(block.min()) >= -LARGEST and float(block.max()) <= LARGEST
+        return None if is_clear else part
 
-    if values.dtype.kind == "f":
-        for places in storage.each_row_block(check, values):
-            if places is not None:
-                np.add.at(counts, np.searchsorted(matrix.indptr, places, side="right") - 1, 1)  # type: ignore[union-attr]
+    for part in filter(None, storage.each_row_block(find_suspect, values)):
+        is_invalid = _is_invalid(features, values[part], part, facts)
+        if isinstance(matrix, np.ndarray):
+            counts[part] = is_invalid.sum(axis=1)
+        else:
+            places = part.start + np.flatnonzero(is_invalid)
+            np.add.at(counts, np.searchsorted(matrix.indptr, places, side="right") - 1, 1)
     return counts
 
 
