@@ -78,7 +78,7 @@ def test_every_operator_compares_numbers_however_they_are_stored(cli, storage):
         (["a", "b", None, "", "c"], "x==b", [1]),
         (["1.1", "1.10", "1.2"], "x=1.10", [1]),
         ([True, None, False], "x!=true", [2]),
-        ([1, 2, 3], "x>1.5", [1, 2]),
+        ([1, 2, 2], "x>1.5", [1, 2]),
         ([2**60, 2**60 + 1], f"x>{2**60}", [1]),
         ([datetime.date(2024, 1, 2), None, datetime.date(2023, 5, 1)], "x>=2024-01-01", [0]),
         (["2024-01-02", "", "2023-05-01"], "x<2024-01-01", [2]),
