@@ -299,6 +299,8 @@ TRANSPOSED = {
     "symbols": pd.DataFrame(COUNTS.T, SYMBOLS, numbered("ctrl_", 30) + numbered("stim_", 30)),
     "ensembl": pd.DataFrame(np.log1p(COUNTS.T), numbered("ENSG000001", 80), numbered("S", 60)),
     "scaled": pd.DataFrame(normal(80, 60), SYMBOLS, numbered("sample", 60)),
+    "repeated symbols": pd.DataFrame(COUNTS.T, [*SYMBOLS[:-1], "ACTB"], numbered("S", 60)),
+    "a column like a code": pd.DataFrame(COUNTS.T / 3, SYMBOLS, BARCODES).assign(**{BARCODES[5]: np.arange(80) % 2}),
     "accessions": pd.DataFrame(normal(80, 60), numbered("p", 80), numbered("GSM1000", 60)),
     "numbered cells": pd.DataFrame(COUNTS.T, numbered("w", 80), numbered("Cell_", 60)),
 }
@@ -328,6 +330,15 @@ def test_a_table_that_looks_transposed_is_refused(cli, name):
 def test_an_ordinary_table_raises_no_alarm(cli, name):
     UPRIGHT[name].to_csv("t.csv")
     assert cli.json("inspect", "t.csv")["run"]["shape"] == list(UPRIGHT[name].shape)
+
+
+def test_the_positions_and_lengths_of_genes_do_not_become_samples(cli):
+    table = pd.DataFrame(COUNTS.T[:, :6], pd.Index(SYMBOLS, name="Geneid"), numbered("s", 6))
+    for name in ("Length", "End", "Start"):
+        table.insert(0, name, RNG.integers(10**4, 10**6, 80))
+    table.to_csv("t.tsv", sep="\t")
+    assert "looks transposed" in cli.follow("run", "t.tsv", *QUICK)
+    assert pq.read_table("t.umap.parquet")[0].to_pylist() == numbered("s", 6)
 
 
 def test_all_doubts_are_refused_together(cli):

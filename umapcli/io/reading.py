@@ -19,7 +19,7 @@ from umapcli.options.declaring import split_names
 from umapcli.options.reading import SelectOptions
 from umapcli.report import Report, counted
 from umapcli.stages.validate import Intent, validate
-from umapcli.stages.validate.invalid import ReadingFacts
+from umapcli.stages.validate.facts import ReadingFacts
 from umapcli.stages.validate.subset import take_rows
 from umapcli.types import Column
 
@@ -126,7 +126,11 @@ def _load_selection(
     if wanted is not None:
         with translating(source.path):
             features = take_rows(features, wanted, request.is_precomputed)
-    return features, ReadingFacts(holds_distances=request.is_precomputed, faults=loaded.faults)
+    facts = ReadingFacts(holds_distances=request.is_precomputed, faults=loaded.faults)
+    leading = next(iter(source.column_names()), None) if choice.columns else None
+    if leading is not None and leading not in (choice.columns or []):
+        facts = facts._replace(read_leading_column=lambda: (leading, reader.column(leading, "--id")))
+    return features, facts
 
 
 def _open_file(path: Path, select: SelectOptions, format_name: str) -> Source:

@@ -1,5 +1,6 @@
 """--transpose: any source with its axes exchanged. Its column names become ids, and its ids name the features."""
 
+import re
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -10,10 +11,16 @@ from numpy.typing import NDArray
 from umapcli.columns.names import made_unique
 from umapcli.io.source import LoadedMatrix, MatrixChoice, MatrixInfo, MatrixRequest, Source, names_like
 from umapcli.options.declaring import split_names
+from umapcli.report import counted, listed
 from umapcli.types import Column
 
 # These are about the rows and features that come out, so the file's own source does not see them.
 OUTER_OPTIONS = {"columns": None, "keep": None, "where": None, "dims": None, "unpack_bits": False}
+# Tables of counts carry these beside their samples.
+ANNOTATION = re.compile(
+    r"chr(om(osome)?)?|start|end|stop|strand|width|((gene|transcript)[ _.]?)?length|entrez.*|gene[ _.]?id",
+    re.IGNORECASE,
+)
 
 
 class TransposedSource(Source):
@@ -41,26 +48,19 @@ class TransposedSource(Source):
         return [_flipped(candidate) for candidate in self.file.candidates()]
 
     def choose(self, request: MatrixRequest) -> MatrixChoice:
-        names_file_columns = self._columns_are_the_files()
-        if names_file_columns:
-            self.file.select = replace(self.file.select, columns=self.select.columns)
-        file_request = MatrixRequest(
-            accepts_pca=False, is_precomputed=request.is_precomputed, selection=request.selection
+        patterns = split_names(self.select.columns)
+        picks_rows = bool(patterns) and self._match_file_columns(patterns)
+        choice = self._file_choice = self._choose_in_file(request, picks_rows)
+        features = self._choose_features(request, [] if picks_rows else patterns) if choice.kind == "table" else None
+        n_features, n_rows = choice.candidate.shape
+        shape = (n_rows, n_features if features is None else len(features))
+        note = f"Transposing to {counted(shape[0], 'row')} of {counted(shape[1], 'feature')}."
+        return choice._replace(
+            candidate=choice.candidate._replace(shape=shape),
+            notes=(*choice.notes, note),
+            columns=features,
+            has_pca=False,
         )
-        choice = self._file_choice = self.file.choose(file_request)
-        if choice.kind == "neighbors":
-            raise self.error("neighbour lists cannot be transposed. Leave out --transpose.")
-        candidate = _flipped(choice.candidate)
-        features = None
-        if choice.kind == "table" and self._feature_names is not None:
-            patterns = [] if names_file_columns else split_names(self.select.columns)
-            features = self.matching(patterns, self._feature_names) or request.features or self._feature_names
-            self.require_columns(features, self._feature_names)
-            candidate = candidate._replace(shape=(candidate.shape[0], len(features)))
-        elif choice.kind == "table" and self.select.columns and not names_file_columns:
-            raise self.error("its rows have no names for --columns to match. Name them with --id, or use --dims.")
-        note = "Transposing to {:,} rows of {:,} features.".format(*candidate.shape)
-        return choice._replace(candidate=candidate, notes=(*choice.notes, note), columns=features, has_pca=False)
 
     def load(self, choice: MatrixChoice) -> LoadedMatrix:
         matrix = (self._waiting or self.file.load(self._chosen_in_file())).matrix
@@ -106,14 +106,43 @@ class TransposedSource(Source):
         """Only a wide table tells its columns' names before it is loaded."""
         return self._chosen_in_file().columns or self._load_and_hold().names
 
-    def _columns_are_the_files(self) -> bool:
+    def _match_file_columns(self, patterns: list[str]) -> bool:
         """Whether --columns picks among a table's own columns, which become rows, rather than among the features."""
-        patterns = split_names(self.select.columns)
-        if not patterns:
-            return False
-        id_name = self.file.select.id or (self.file.ids() or (None,))[0]
-        names = [name for name in self.file.column_names() if name != id_name]
+        own_ids = self.file.ids()
+        names = [name for name in self.file.column_names() if own_ids is None or name != own_ids[0]]
         return all(pattern in names or names_like(pattern, names) for pattern in patterns)
+
+    def _choose_in_file(self, request: MatrixRequest, picks_rows: bool) -> MatrixChoice:
+        self.file.select = replace(self.file.select, columns=self.select.columns if picks_rows else None)
+        choice = self.file.choose(
+            MatrixRequest(accepts_pca=False, is_precomputed=request.is_precomputed, selection=request.selection)
+        )
+        if choice.kind == "neighbors":
+            raise self.error("neighbour lists cannot be transposed. Leave out --transpose.")
+        return choice if picks_rows else self._without_annotations(choice)
+
+    def _without_annotations(self, choice: MatrixChoice) -> MatrixChoice:
+        suspects = [name for name in choice.columns or [] if ANNOTATION.fullmatch(name)]
+        annotations = [name for name in suspects if _is_whole(self.file.column(name))]
+        if not annotations:
+            return choice
+        columns = [name for name in choice.columns or [] if name not in annotations]
+        return choice._replace(
+            candidate=choice.candidate._replace(shape=(choice.candidate.shape[0], len(columns))),
+            columns=columns,
+            notes=(*choice.notes, f"Leaving out {listed(map(repr, annotations))}, which describe the features."),
+        )
+
+    def _choose_features(self, request: MatrixRequest, patterns: list[str]) -> list[str] | None:
+        """Of a table. None if they have no names."""
+        names = self._feature_names
+        if names is None and patterns:
+            raise self.error("its rows have no names for --columns to match. Name them with --id, or use --dims.")
+        if names is None:
+            return None
+        features = self.matching(patterns, names) or request.features or names
+        self.require_columns(features, names)
+        return features
 
     def _chosen_in_file(self) -> MatrixChoice:
         if self._file_choice is None:
@@ -129,3 +158,10 @@ class TransposedSource(Source):
 def _flipped(candidate: MatrixInfo) -> MatrixInfo:
     n_rows, n_columns = candidate.shape
     return candidate._replace(shape=(n_columns, n_rows))
+
+
+def _is_whole(column: Column) -> bool:
+    from umapcli.columns import arrow
+
+    numbers = arrow.as_numbers(column)
+    return numbers is not None and not (np.floor(numbers) < numbers).any()

@@ -12,12 +12,13 @@ from umapcli.options.reading import SelectOptions
 from umapcli.report import Report
 from umapcli.stages.metrics.table import PRECOMPUTED
 from umapcli.stages.validate import counts, distances, invalid, orientation
-from umapcli.stages.validate.invalid import ReadingFacts
+from umapcli.stages.validate.facts import ReadingFacts
 from umapcli.stages.validate.subset import take_rows
 
 # Each doubt is a fact and its remedy, and this stands between them.
 ALSO = " Also, "
-# How the doubt about a half-filled matrix is settled.
+# The options by which two kinds of doubt are known: whether a column is a feature, and a half-filled matrix.
+COLUMN_REMEDY = "--keep"
 HALF_FILLED_REMEDY = "--assume symmetric"
 ABOUT_DISTANCES = ("distances", "similarities", "symmetric")
 
@@ -55,17 +56,21 @@ def validate(
         # The other doubts are about the rows that would be left.
         features = take_rows(features, np.delete(np.arange(features.rows.count), bad_rows), facts.holds_distances)
     if intent:
-        doubts += _doubts_about_use(features, select, intent)
+        doubts = _with_doubts_about_use(doubts, features, select, intent, facts)
     if doubts:
         raise DataError(ALSO.join(doubts))
     return features
 
 
-def _doubts_about_use(features: Features, select: SelectOptions, intent: Intent) -> list[str]:
-    doubts = [] if intent.metric == PRECOMPUTED else orientation.doubts(features, select)
-    if doubts:
-        features = _transposed(features)  # as they will be once that doubt is settled
-    doubts += distances.doubts(features, select, intent.metric)
+def _with_doubts_about_use(
+    doubts: list[str], features: Features, select: SelectOptions, intent: Intent, facts: ReadingFacts
+) -> list[str]:
+    looks_transposed = [] if intent.metric == PRECOMPUTED else orientation.doubts(features, select, facts)
+    if looks_transposed:
+        # The other doubts are those that will stand once it is transposed, when no column is a feature.
+        doubts = looks_transposed + [doubt for doubt in doubts if COLUMN_REMEDY not in doubt]
+        features = _transposed(features)
+    doubts = doubts + distances.doubts(features, select, intent.metric)
     return doubts + counts.doubts(features, select, intent.prepare, intent.metric)
 
 

@@ -1,7 +1,5 @@
 """Rows with a value that is missing, infinite or beyond float32."""
 
-from typing import NamedTuple
-
 import numpy as np
 from numpy.typing import NDArray
 
@@ -9,17 +7,11 @@ from umapcli.artifacts import Features
 from umapcli.numerics import storage
 from umapcli.numerics.rowwise import values_of
 from umapcli.report import Report, counted, listed
+from umapcli.stages.validate.facts import ReadingFacts
 from umapcli.stages.validate.subset import take_rows
 
 LARGEST = float(np.finfo(np.float32).max)
 MAX_LISTED_IN_RECORD = 10_000
-
-
-class ReadingFacts(NamedTuple):
-    """What the reader knows that the values do not show."""
-
-    holds_distances: bool = False  # infinity then means that two rows are not neighbours
-    faults: dict[int, str] | None = None  # why a row holds NaN, by its number in the input
 
 
 def find_rows(features: Features, facts: ReadingFacts) -> NDArray[np.int64]:

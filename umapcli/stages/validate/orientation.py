@@ -1,14 +1,16 @@
 """Whether a table has its genes in rows and its cells or samples in columns, as most published counts do."""
 
 import re
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from umapcli.artifacts import Features
+from umapcli.artifacts import Features, Rows
 from umapcli.numerics.grouping import evenly_spaced
 from umapcli.options.reading import SelectOptions
 from umapcli.report import listed
+from umapcli.stages.validate.facts import ReadingFacts
 
 # A cell's barcode, in one piece or in several, or the accession of a sample. No feature is named so.
 OBSERVATION = re.compile(
@@ -44,8 +46,14 @@ MIN_SYMBOL_SHARE = 0.03
 MIN_SYMBOLS = 3
 # Fewer columns are as likely to be statistics of each gene.
 MIN_COLUMNS = 4
-# Of the logarithms of the columns' means. Samples differ in depth by less, and columns in different units by more.
-MAX_DEPTH_SPREAD = 1.25
+# Samples differ in depth by less than this factor from the typical one, and columns in other units by more.
+MAX_DEPTH_RATIO = 10
+# The share of columns that must be so alike. The others may be each gene's position and length.
+MIN_ALIKE_SHARE = 0.55
+# Genes differ in their level by orders of magnitude.
+MIN_GENE_SPREAD = 1.25
+# A longer table whose names repeat is no table of genes.
+MAX_GENES = 100_000
 
 
 class Levels(NamedTuple):
@@ -55,12 +63,13 @@ class Levels(NamedTuple):
     of_columns: float
 
 
-def doubts(features: Features, select: SelectOptions) -> list[str]:
+def doubts(features: Features, select: SelectOptions, facts: ReadingFacts) -> list[str]:
     if features.names is None or select.transpose or select.assumes("rows"):
         return []
     columns = [features.names[place] for place in evenly_spaced(len(features.names), SAMPLE_NAMES)]
     if len(columns) < MIN_COLUMNS or _look_like_genes(columns) or _share(DIMENSION, columns) >= MOST:
         return []
+    features = _with_any_row_names(features, facts)
     ids = _sample_of_ids(features)
     if _share(OBSERVATION, ids) >= MOST or not _looks_transposed(features, ids, columns):
         return []
@@ -80,12 +89,11 @@ def _looks_transposed(features: Features, ids: list[str], columns: list[str]) ->
     if rows_are_genes == columns_are_samples:
         return rows_are_genes
     levels = _levels(features)
-    if levels is None or levels.of_columns > MAX_DEPTH_SPREAD:
+    if levels is None:
         return False
     if rows_are_genes:
         return levels.of_rows > levels.of_columns
-    # Genes differ in their level by orders of magnitude.
-    return bool(ids) and levels.of_rows > max(MAX_DEPTH_SPREAD, 2 * levels.of_columns)
+    return bool(ids) and levels.of_rows > max(MIN_GENE_SPREAD, 2 * levels.of_columns)
 
 
 def _look_like_genes(names: list[str]) -> bool:
@@ -98,17 +106,30 @@ def _look_like_genes(names: list[str]) -> bool:
 
 
 def _levels(features: Features) -> Levels | None:
-    """None for values that cannot be amounts."""
+    """None for values that cannot be amounts in one unit."""
     n_rows, n_columns = features.matrix.shape
     sample = features.matrix[evenly_spaced(n_rows, SAMPLE_ROWS)][:, evenly_spaced(n_columns, SAMPLE_COLUMNS)]
     values = np.asarray(sample if isinstance(sample, np.ndarray) else sample.toarray(), np.float64)
-    if not (values.min() >= 0 and 0 < values.max() < np.inf):
+    if values.min() < 0:
+        return None
+    means = values.mean(axis=0)
+    typical = np.median(means)
+    values = values[:, (means > typical / MAX_DEPTH_RATIO) & (means < typical * MAX_DEPTH_RATIO)]
+    if values.shape[1] < max(MIN_COLUMNS, MIN_ALIKE_SHARE * len(means)):
         return None
     return Levels(of_rows=_log_spread(values.mean(axis=1)), of_columns=_log_spread(values.mean(axis=0)))
 
 
 def _log_spread(means: np.ndarray) -> float:
     return float(np.log(means[means > 0]).std())
+
+
+def _with_any_row_names(features: Features, facts: ReadingFacts) -> Features:
+    """Gene symbols often repeat, and are then not taken as ids."""
+    if features.rows.ids is not None or features.rows.count > MAX_GENES or facts.read_leading_column is None:
+        return features
+    name, column = facts.read_leading_column()
+    return replace(features, rows=Rows(len(column), id_name=name, ids=column))
 
 
 def _sample_of_ids(features: Features) -> list[str]:
