@@ -300,7 +300,6 @@ TRANSPOSED = {
     "ensembl": pd.DataFrame(np.log1p(COUNTS.T), numbered("ENSG000001", 80), numbered("S", 60)),
     "scaled": pd.DataFrame(normal(80, 60), SYMBOLS, numbered("sample", 60)),
     "repeated symbols": pd.DataFrame(COUNTS.T, [*SYMBOLS[:-1], "ACTB"], numbered("S", 60)),
-    "a column like a code": pd.DataFrame(COUNTS.T / 3, SYMBOLS, BARCODES).assign(**{BARCODES[5]: np.arange(80) % 2}),
     "accessions": pd.DataFrame(normal(80, 60), numbered("p", 80), numbered("GSM1000", 60)),
     "numbered cells": pd.DataFrame(COUNTS.T, numbered("w", 80), numbered("Cell_", 60)),
 }
@@ -339,6 +338,14 @@ def test_the_positions_and_lengths_of_genes_do_not_become_samples(cli):
     table.to_csv("t.tsv", sep="\t")
     assert "looks transposed" in cli.follow("run", "t.tsv", *QUICK)
     assert pq.read_table("t.umap.parquet")[0].to_pylist() == numbered("s", 6)
+
+
+def test_a_doubt_about_one_column_gives_way_to_transposing(cli):
+    table = TRANSPOSED["barcodes"] / 3
+    table[BARCODES[5]] = np.arange(80) % 2
+    table.to_csv("t.csv")
+    assert f"--keep {BARCODES[5]}" in cli.follow("run", "t.csv", *QUICK).partition("With --assume rows")[2]
+    cli("run", "t.csv", "--assume", "rows", "--keep", BARCODES[5], *QUICK)
 
 
 def test_all_doubts_are_refused_together(cli):

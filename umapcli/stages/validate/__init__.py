@@ -67,8 +67,9 @@ def _with_doubts_about_use(
 ) -> list[str]:
     looks_transposed = [] if intent.metric == PRECOMPUTED else orientation.doubts(features, select, facts)
     if looks_transposed:
-        # The other doubts are those that will stand once it is transposed, when no column is a feature.
-        doubts = looks_transposed + [doubt for doubt in doubts if COLUMN_REMEDY not in doubt]
+        # Doubts about single columns stand only if it is not transposed; the rest are judged as if it is.
+        if_upright = [f"With --assume rows, {doubt}" for doubt in doubts if COLUMN_REMEDY in doubt]
+        doubts = [" ".join(looks_transposed + if_upright), *(doubt for doubt in doubts if COLUMN_REMEDY not in doubt)]
         features = _transposed(features)
     doubts = doubts + distances.doubts(features, select, intent.metric)
     return doubts + counts.doubts(features, select, intent.prepare, intent.metric)
