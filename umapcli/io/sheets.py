@@ -1,62 +1,124 @@
-"""`batch`'s sample sheet and its summary."""
+"""`batch`'s sample sheet, as people and programs write one."""
 
-import csv
+import difflib
 import re
-from collections.abc import Iterator
+from collections import Counter
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple, get_origin
 
-from umapcli.errors import InputError, OutputError
+from umapcli.errors import InputError, UsageError
 from umapcli.io import delimited
 from umapcli.io.formats import translating
+from umapcli.options.commands import BatchOptions, EmbeddingOptions, RunOptions
+from umapcli.options.declaring import Declaration, refuse_url
+from umapcli.options.values import declared_options
+from umapcli.report import Report, listed
+from umapcli.types import JsonDict
 
-INPUT_COLUMNS, NAME_COLUMNS = ("input", "path"), ("name", "sample")
-LIST_OPTIONS = ("metric_arg", "metric-arg", "where")
-SUMMARY_COLUMNS = ["name", "input", "status", "rows", "seconds", "message", "output"]
+# Of each pair, the first that is filled counts.
+INPUT_COLUMNS = ("input", "path")
+NAME_COLUMNS = ("name", "sample")
+# What pandas calls the column of its index, when it writes one and when it has read one back.
+INDEX_COLUMN = re.compile(r"(unnamed:_\d+)?")
+# How pandas leaves a cell empty.
+EMPTY_CELLS = ("", "nan", "NaN", "<NA>")
+# How R and spreadsheets do. A sample may have such a name, but no option such a value.
+EMPTY_OPTION_CELLS = (*EMPTY_CELLS, "NA", "N/A", "#N/A")
+# Not 1,000, whose comma may group thousands.
+DECIMAL_COMMA = re.compile(r"(?![1-9]\d*,\d{3}$)\d+,\d+([eE][-+]?\d+)?")
+# A column this like an option's name, on a scale up to 1, is taken for a slip of the hand.
+NEAR_MISS = 0.75
+# What umap-learn and scanpy call some options.
+OTHER_NAMES = {"random_state": "seed", "n_pcs": "pca", "use_rep": "use", "init_pos": "init", "maxiter": "n_epochs"}
+
+BATCH_OPTIONS = {declaration.name: declaration for declaration in declared_options(BatchOptions)}
+SAMPLE_OPTIONS = {declaration.name for declaration in declared_options(EmbeddingOptions)} | {"seed"}
+COMMAND_LINE_OPTIONS = {*BATCH_OPTIONS, *(declaration.name for declaration in declared_options(RunOptions))}
 
 
-def read_samples(path: Path) -> Iterator[tuple[int, Path, str, dict[str, Any]]]:
-    """Each row's line number, input, name and filled cells. Inputs are found from the sheet's own folder."""
+class Sample(NamedTuple):
+    line: int
+    source: Path  # found from the sheet's own folder
+    name: str  # empty if the sheet gives none
+    options: JsonDict
+
+
+def read_samples(path: Path, report: Report) -> list[Sample]:
     with translating(path):
-        numbered = list(delimited.lines(path))
-        separator = delimited.separator(path, [line for _, line in numbered[: delimited.HEAD_LINES]])
-        rows = [(number, [cell.strip() for cell in delimited.cells(line, separator)]) for number, line in numbered]
-    header = [name.lower() for name in rows[0][1]] if rows else []
-    if not any(name in header for name in INPUT_COLUMNS) or len(rows) < 2:
+        rows = [(line, [cell.strip() for cell in cells]) for line, cells in delimited.rows(path)]
+    titles = rows.pop(0)[1] if rows else []
+    header = [_column_name(title) for title in titles]
+    if not rows or not any(name in header for name in INPUT_COLUMNS):
         raise InputError(
             f"{path}: its first line must name a column `input`, and a line for each data set must follow."
         )
-    for number, values in rows[1:]:
-        if len(values) > len(header) or any(value and not name for name, value in zip(header, values, strict=False)):
-            raise InputError(
-                f"{path}: line {number} has more fields than the header names. Quote any cell that holds {separator!r}."
+    _check_header(path, header)
+    samples = [_sample(path, line, header, cells) for line, cells in rows]
+    if remarks := [repr(title) for title in titles if _is_remark(_column_name(title))]:
+        report.note(f"{path}: passing over the columns that are no options: {listed(remarks)}.")
+    return samples
+
+
+def _column_name(title: str) -> str:
+    name = re.sub(r"[-\s]+", "_", title.lower().lstrip("-"))
+    return "n_neighbors" if name == "k" else name
+
+
+def _is_remark(name: str) -> bool:
+    return name not in (*INPUT_COLUMNS, *NAME_COLUMNS, *SAMPLE_OPTIONS) and not INDEX_COLUMN.fullmatch(name)
+
+
+def _check_header(path: Path, header: list[str]) -> None:
+    """Refuses a column that was meant to have an effect, and would have none."""
+    for name, count in Counter(filter(None, header)).items():
+        if not _is_remark(name):
+            if count > 1:
+                raise UsageError(f"{path}: {count} columns set {name}. Keep one.")
+            continue
+        if name in COMMAND_LINE_OPTIONS:
+            raise UsageError(f"{path}: a sheet cannot set the option {name!r}. Remove that column, or rename it.")
+        close = difflib.get_close_matches(name, sorted(SAMPLE_OPTIONS), n=1, cutoff=NEAR_MISS)
+        if meant := OTHER_NAMES.get(name) or next(iter(close), None):
+            raise UsageError(
+                f"{path}: the column {name!r} is no option. Is it {meant}? "
+                "If it holds remarks, give it a name less like that."
             )
-        cells: dict[str, Any] = {name: value for name, value in zip(header, values, strict=False) if value}
-        source, name = (
-            next(filter(None, [cells.pop(column, "") for column in columns]), "")
-            for columns in (INPUT_COLUMNS, NAME_COLUMNS)
+
+
+def _sample(path: Path, line: int, header: list[str], cells: list[str]) -> Sample:
+    named = header + [""] * (len(cells) - len(header))
+    if any(cell and not name for name, cell in zip(named[1:], cells[1:], strict=False)):
+        raise InputError(
+            f"{path}: line {line} has more fields than the header names. Quote any cell that holds the separator."
         )
-        if not source or "/" in name or name.startswith("."):
-            raise InputError(f"{path}: line {number} needs an input, and a name without slashes or a leading dot.")
-        yield (
-            number,
-            path.parent / source,
-            name,
-            cells | {key: cells[key].split(";") for key in LIST_OPTIONS if key in cells},
+    by_column = dict(zip(named, cells, strict=False))
+    source = _first_filled(by_column, INPUT_COLUMNS)
+    name = _first_filled(by_column, NAME_COLUMNS)
+    if not source or "\0" in source:
+        raise InputError(f"{path}: line {line} has no input. Name one, or remove the line.")
+    if "/" in name or name.startswith(".") or not name.isprintable():
+        raise InputError(
+            f"{path}: line {line} has the name {name!r}. Use one without slashes, line breaks or a leading dot."
         )
+    refuse_url(source)
+    options = {
+        column: _option_value(BATCH_OPTIONS[column], cell)
+        for column, cell in by_column.items()
+        if column in SAMPLE_OPTIONS and cell not in EMPTY_OPTION_CELLS
+    }
+    return Sample(line=line, source=path.parent / source, name=name, options=options)
 
 
-def check_is_summary(path: Path) -> None:
-    if path.exists() and not path.read_bytes().startswith(",".join(SUMMARY_COLUMNS).encode()):
-        raise OutputError(f"{path}: exists, and is not a summary of ours. Remove it, or pass another -o.")
+def _first_filled(cells: dict[str, str], columns: tuple[str, ...]) -> str:
+    return next((cells[column] for column in columns if cells.get(column, "") not in EMPTY_CELLS), "")
 
 
-def write_summary(path: Path, rows: list[list[Any]]) -> None:
-    def as_text(value: Any) -> str:
-        text = "" if value is None else str(value)
-        return f"'{text}" if re.match(delimited.FORMULA, text) else text
-
-    with path.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file:
-        csv.writer(file, lineterminator="\n").writerows(
-            [SUMMARY_COLUMNS, *([as_text(value) for value in row] for row in rows)]
-        )
+def _option_value(declaration: Declaration, cell: str) -> str | list[str]:
+    """As the command line would have it."""
+    kind = declaration.types[0]
+    if get_origin(kind) is list:
+        return [item.strip() for item in re.split(r"[;\r\n]", cell) if item.strip()]
+    if kind not in (bool, int, float):
+        return cell
+    number = cell.replace(",", ".") if DECIMAL_COMMA.fullmatch(cell) else cell
+    return number.removesuffix(".0")  # in a column with gaps, pandas writes 1 as 1.0

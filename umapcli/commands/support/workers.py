@@ -2,65 +2,88 @@
 
 import multiprocessing
 import signal
-from collections.abc import Callable, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from multiprocessing.connection import Connection, wait
-from typing import Any
+from typing import Generic, NamedTuple, TypeVar
 
 from umapcli import runtime
 from umapcli.errors import Terminated, raise_on_signals
 
+Task = TypeVar("Task")
+Result = TypeVar("Result")
+
+
+class Death(NamedTuple):
+    """In place of the result of a task whose worker did not live to give one."""
+
+    message: str
+
+
+class Worker(Generic[Task, Result]):
+    def __init__(self, function: Callable[[Task], Result], share: runtime.Limits) -> None:
+        context = multiprocessing.get_context("spawn")
+        self.connection, far_end = context.Pipe()
+        self.process = context.Process(target=_serve, args=(function, far_end, share))
+        self.process.start()
+        far_end.close()
+
+    def send(self, task: Task) -> None:
+        with suppress(OSError):  # its death shows when the answer is read
+            self.connection.send(task)
+
+    def receive(self) -> Result | Death:
+        try:
+            return self.connection.recv()
+        except (EOFError, OSError):
+            self.process.join()
+        if self.process.exitcode == -signal.SIGKILL:
+            return Death("Its process was killed, perhaps for its memory. Pass --max-memory.")
+        return Death(f"Its process ended with code {self.process.exitcode}. Try `umapcli run` on it.")
+
 
 def run_all(
-    function: Callable[[Any], Any],
-    tasks: Sequence[Any],
+    function: Callable[[Task], Result],
+    tasks: Iterable[Task],
     n_workers: int,
     share: runtime.Limits,
-    finished: Callable[[Any, Any], None],
+    finished: Callable[[Task, Result | Death], None],
 ) -> None:
-    """`finished` gets each task with its result, or with a sentence on how its worker died."""
-    context, waiting = multiprocessing.get_context("spawn"), list(reversed(tasks))
-    processes: dict[Any, Any] = {}
-    busy: dict[Any, Any] = {}
+    """Each worker keeps within `share`. `finished` gets each task with its result, as they come."""
+    waiting = deque(tasks)
+    idle: list[Worker[Task, Result]] = []
+    busy: dict[Worker[Task, Result], Task] = {}
     try:
         while waiting or busy:
             while waiting and len(busy) < n_workers:
-                if (line := next((line for line in processes if line not in busy), None)) is None:
-                    line, far_end = context.Pipe()
-                    processes[line] = context.Process(target=_serve, args=(function, far_end, share))
-                    processes[line].start()
-                    far_end.close()
-                busy[line] = waiting.pop()
-                with suppress(OSError):  # its death shows when the answer is read
-                    line.send(busy[line])
-            for line in wait(list(busy)):
-                finished(busy.pop(line), _answer(line, processes))
+                worker = idle.pop() if idle else Worker(function, share)
+                busy[worker] = waiting.popleft()
+                worker.send(busy[worker])
+            ready = wait([worker.connection for worker in busy])
+            for worker in [worker for worker in busy if worker.connection in ready]:
+                result = worker.receive()
+                if not isinstance(result, Death):
+                    idle.append(worker)
+                finished(busy.pop(worker), result)
     finally:
-        for line, process in processes.items():
-            line.close()
-            if line in busy:
-                process.terminate()
-        for process in processes.values():
-            process.join()
+        _stop(idle, list(busy))
 
 
-def _answer(line: Any, processes: dict[Any, Any]) -> Any:
-    try:
-        return line.recv()
-    except (EOFError, OSError):
-        (process := processes.pop(line)).join()
-        cause = (
-            "was killed, perhaps for its memory. Pass --max-memory"
-            if process.exitcode == -signal.SIGKILL
-            else f"ended with code {process.exitcode}. Try `umapcli run` on it"
-        )
-        return f"Its process {cause}."
+def _stop(idle: list[Worker], busy: list[Worker]) -> None:
+    """An idle worker leaves when its connection closes."""
+    for worker in busy:
+        worker.process.terminate()
+    for worker in idle + busy:
+        worker.connection.close()
+    for worker in idle + busy:
+        worker.process.join()
 
 
-def _serve(function: Callable[[Any], Any], line: Connection, share: runtime.Limits) -> None:
+def _serve(function: Callable[[Task], Result], connection: Connection, share: runtime.Limits) -> None:
     raise_on_signals()
     runtime.configure_libraries(share.threads)
     with runtime.within(share), suppress(EOFError, OSError, Terminated):  # the parent has finished, or has gone
         while True:
-            line.send(function(line.recv()))
+            connection.send(function(connection.recv()))
     runtime.exit_now(0)
