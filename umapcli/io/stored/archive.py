@@ -1,7 +1,16 @@
-"""Artifacts as `.npz` files without pickles: arrays as members, and a JSON manifest that says how they fit together."""
+"""Artifacts as `.npz` files without pickles: arrays as members, and a JSON manifest that says how they fit together.
+
+Each node of the manifest is an object with one of these keys:
+
+    type      one of TYPES, with a node for each of its `fields`
+    array     the name of a member
+    sparse    the node of a Csr, with the matrix's `shape`
+    column    the name of a member that holds an Arrow stream of one column
+    table     the same, of any number of columns
+    value     plain JSON
+"""
 
 import json
-import math
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -13,9 +22,9 @@ from numpy.typing import NDArray
 from umapcli.artifacts import CoarseStructure, Graph, Lineage, Neighbors, Rows, Target
 from umapcli.errors import InputError
 from umapcli.io import sparse
-from umapcli.io.arrays import npy
 from umapcli.io.formats import format_of, translating
-from umapcli.numerics import storage
+from umapcli.io.stored import checks, members
+from umapcli.io.stored.values import ANY, check_array, check_equal, check_integer, require
 from umapcli.numerics.conditioning import Conditioning
 from umapcli.numerics.csr import Csr
 from umapcli.numerics.pca import Projection
@@ -24,6 +33,7 @@ from umapcli.stages.neighbors.cells import Cells
 from umapcli.stages.neighbors.plan import SearchPlan, Shard, SharedPlan
 from umapcli.stages.prepare.recipes import Preparation
 from umapcli.stages.transform.model import Model
+from umapcli.types import JsonDict
 
 FORMAT_VERSION = 1
 # These names, and those of the types' fields, are the format. To change one, raise the version and migrate.
@@ -47,12 +57,13 @@ TYPES: dict[str, type] = {
 }
 TYPE_NAMES = {kind: name for name, kind in TYPES.items()}
 # The fields that the format calls by another name.
-STORED_FIELDS = {
+STORED_FIELDS: dict[type, dict[str, str]] = {
     Graph: {"coarse": "outline"},
     Model: {"metric": "space", "cells": "partition"},
     SearchPlan: {"metric": "space", "coarse": "outline", "cells": "partition"},
 }
 MANIFEST = "umapcli"
+VERSION_MEMBER = "format_version"
 # What scipy and our users expect a graph's members to be called.
 MEMBER_NAMES = {
     "edges.indptr": "indptr",
@@ -61,25 +72,20 @@ MEMBER_NAMES = {
     "neighbors.indices": "knn_indices",
     "neighbors.distances": "knn_distances",
 }
-CHUNK_BYTES = 1 << 22
+ARROW_FIELDS = ("rows.ids", "rows.kept")
+# A zip file names its first member within this many bytes.
+FIRST_NAME_BYTES = 64
 
 
-def write(path: Path, artifact: Any, extras: Mapping[str, NDArray] | None = None) -> None:
+def write(path: Path, artifact: object, extras: Mapping[str, NDArray] | None = None) -> None:
+    """`extras` are further members, or take the place of the artifact's own."""
     arrays: dict[str, NDArray] = {}
     manifest = {"format_version": FORMAT_VERSION, **_pack(artifact, "", arrays)}
     header = {
         MANIFEST: np.frombuffer(json.dumps(manifest).encode(), np.uint8),
-        "format_version": np.array(FORMAT_VERSION),
+        VERSION_MEMBER: np.array(FORMAT_VERSION),
     }
-    with zipfile.ZipFile(path, "w") as archive:
-        for name, array in {**header, **arrays, **(extras or {})}.items():
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                array = np.asarray(array, order="C")
-                np.lib.format.write_array_header_1_0(member, np.lib.format.header_data_from_array_1_0(array))
-                content = array.reshape(-1).view(np.uint8)
-                for start in range(0, len(content), CHUNK_BYTES):
-                    member.write(content[start : start + CHUNK_BYTES].data)
-                    storage.release_passed(content, slice(start, start + CHUNK_BYTES))
+    members.write_all(path, {**header, **arrays, **(extras or {})})
 
 
 def kind_of(path: Path) -> str | None:
@@ -87,34 +93,49 @@ def kind_of(path: Path) -> str | None:
     if format_of(path) != "NPZ":
         return None
     with translating(path), zipfile.ZipFile(path) as archive:
-        return _manifest(path, archive)["type"] if f"{MANIFEST}.npy" in archive.namelist() else None
+        return _read_manifest(path, archive)["type"] if f"{MANIFEST}.npy" in archive.namelist() else None
 
 
 def read(path: Path, field: str | None = None) -> Any:
-    """The artifact, or only one of its fields. Its arrays are not yet checked against each other."""
+    """The artifact, or only one of its fields. Nothing but its lineage is checked yet."""
     with translating(path), zipfile.ZipFile(path) as archive:
-        manifest = _manifest(path, archive)
-        return _unpack(manifest["fields"][field] if field else manifest, archive)
+        manifest = _read_manifest(path, archive)
+        artifact = _unpack(manifest["fields"][field] if field else manifest, archive)
+        if field in (None, "lineage"):
+            checks.check_lineage(artifact if field else artifact.lineage)
+        return artifact
 
 
-def _manifest(path: Path, archive: zipfile.ZipFile) -> dict[str, Any]:
-    manifest = json.loads(_read_array(archive, MANIFEST).tobytes())
-    if manifest["format_version"] > FORMAT_VERSION:
-        raise InputError(
-            f"{path}: has format version {manifest['format_version']}, newer than this release reads. Upgrade umapcli."
-        )
+def is_ours(path: Path) -> bool:
+    """Whether a file starts as ours do, even if it is damaged further on."""
+    with path.open("rb") as file:
+        return f"{MANIFEST}.npy".encode() in file.read(FIRST_NAME_BYTES)
+
+
+def _read_manifest(path: Path, archive: zipfile.ZipFile) -> JsonDict:
+    members.check_sizes(archive, path.stat().st_size)
+    manifest = json.loads(_read_bytes(archive, MANIFEST).tobytes())
+    version = manifest["format_version"]
+    check_integer(version, "format_version", lowest=1)
+    if version > FORMAT_VERSION:
+        raise InputError(f"{path}: has format version {version}, newer than this release reads. Upgrade umapcli.")
+    check_equal(members.read(archive, VERSION_MEMBER), VERSION_MEMBER, np.array(version))
+    require(isinstance(manifest["type"], str), "type")
     return manifest
 
 
 def _fields_of(kind: type) -> dict[str, str]:
     """Each field, by the name that it is stored under."""
-    return {STORED_FIELDS.get(kind, {}).get(field, field): field for field in kind.__annotations__}
+    stored_names = STORED_FIELDS.get(kind, {})
+    return {stored_names.get(field, field): field for field in kind.__annotations__}
 
 
-def _pack(value: Any, name: str, arrays: dict[str, NDArray]) -> dict[str, Any]:
+def _pack(value: Any, name: str, arrays: dict[str, NDArray]) -> JsonDict:
+    """The node for a value. Its arrays are added to `arrays`, under dotted names that start with `name`."""
     if isinstance(value, np.ndarray):
-        arrays[name := MEMBER_NAMES.get(name, name)] = value
-        return {"array": name}
+        member = MEMBER_NAMES.get(name, name)
+        arrays[member] = value
+        return {"array": member}
     if type(value) in TYPE_NAMES:
         fields = {
             stored: _pack(getattr(value, field), f"{name}.{stored}".lstrip("."), arrays)
@@ -123,45 +144,37 @@ def _pack(value: Any, name: str, arrays: dict[str, NDArray]) -> dict[str, Any]:
         return {"type": TYPE_NAMES[type(value)], "fields": fields}
     if hasattr(value, "indptr"):
         return {"sparse": _pack(Csr.of(value), name, arrays), "shape": [int(size) for size in value.shape]}
-    if name.endswith(("rows.ids", "rows.kept")) and value:
+    if name.endswith(ARROW_FIELDS) and value:
         from umapcli.columns import arrow
 
-        arrays[name] = arrow.to_bytes(value if isinstance(value, dict) else {"id": value})
-        return {"table" if isinstance(value, dict) else "column": name}
+        is_table = isinstance(value, dict)
+        arrays[name] = arrow.to_bytes(value if is_table else {"id": value})
+        return {"table" if is_table else "column": name}
     return {"value": value}
 
 
-def _unpack(node: dict[str, Any], archive: zipfile.ZipFile) -> Any:
+def _unpack(node: JsonDict, archive: zipfile.ZipFile) -> Any:
     if "array" in node:
-        return _read_array(archive, node["array"])
+        return members.read(archive, node["array"])
     if "type" in node:
         kind = TYPES[node["type"]]
-        return kind(**{_fields_of(kind)[name]: _unpack(child, archive) for name, child in node["fields"].items()})
+        fields = _fields_of(kind)
+        require(node["fields"].keys() == fields.keys(), node["type"])
+        return kind(**{fields[stored]: _unpack(child, archive) for stored, child in node["fields"].items()})
     if "sparse" in node:
-        return sparse.from_stored(_unpack(node["sparse"], archive)._asdict(), tuple(node["shape"]), by_rows=True)
+        parts = _unpack(node["sparse"], archive)
+        checks.check_sparse_parts(parts, node["shape"])
+        return sparse.from_stored(parts._asdict(), tuple(node["shape"]), by_rows=True)
     if "value" in node:
         return node["value"]
     from umapcli.columns import arrow
 
-    columns = arrow.from_bytes(_read_array(archive, node.get("table") or node["column"]))
-    return columns if "table" in node else columns["id"]
+    if "table" in node:
+        return arrow.from_bytes(_read_bytes(archive, node["table"]))
+    return arrow.from_bytes(_read_bytes(archive, node["column"]))["id"]
 
 
-def _read_array(archive: zipfile.ZipFile, name: str) -> NDArray:
-    """Reading to the member's end checks its CRC."""
-    with archive.open(f"{name}.npy") as member:
-        shape, dtype, is_fortran = npy.read_header(member)
-        n_bytes = math.prod(shape) * dtype.itemsize
-        if dtype.kind not in "biuf" or is_fortran or member.tell() + n_bytes != archive.getinfo(member.name).file_size:
-            raise ValueError(f"{name} is not the array that was written")
-        array = storage.allocate(shape, dtype)
-        content = array.reshape(-1).view(np.uint8)
-        for start in range(0, n_bytes, CHUNK_BYTES):
-            content[start : start + CHUNK_BYTES] = np.frombuffer(member.read(CHUNK_BYTES), np.uint8)
-        return array
-
-
-def is_ours(path: Path) -> bool:
-    """Whether a file starts as ours do, even if it is damaged further on."""
-    with path.open("rb") as file:
-        return f"{MANIFEST}.npy".encode() in file.read(64)
+def _read_bytes(archive: zipfile.ZipFile, name: str) -> NDArray[np.uint8]:
+    content = members.read(archive, name)
+    check_array(content, name, np.uint8, (ANY,))
+    return content
