@@ -2,7 +2,7 @@
 process UMAPCLI_LAYOUT {
     tag "${meta.id}"
     label 'process_medium'
-    container 'umapcli:0.1.0'
+    container 'umapcli:0.2.0'
 
     input:
     tuple val(meta), path(graph), path(record)
@@ -10,7 +10,7 @@ process UMAPCLI_LAYOUT {
     output:
     tuple val(meta), path("${prefix}.umap.parquet"), emit: coordinates
     tuple val(meta), path("${prefix}.umap.parquet.json"), emit: record
-    path "versions.yml", emit: versions
+    tuple val("${task.process}"), val('umapcli'), eval("umapcli --version | cut -d ' ' -f 2"), topic: versions, emit: versions_umapcli
 
     when:
     task.ext.when == null || task.ext.when
@@ -24,16 +24,11 @@ process UMAPCLI_LAYOUT {
         ${args} \\
         --threads ${task.cpus} \\
         -o ${prefix}.umap.parquet
-
-    cat <<-END_VERSIONS > versions.yml
-    "${task.process}":
-        umapcli: \$(umapcli --version | cut -d ' ' -f 2)
-    END_VERSIONS
     """
 
     stub:
     prefix = task.ext.prefix ?: "${meta.id}"
     """
-    touch ${prefix}.umap.parquet ${prefix}.umap.parquet.json versions.yml
+    touch ${prefix}.umap.parquet ${prefix}.umap.parquet.json
     """
 }

@@ -2,7 +2,7 @@
 process UMAPCLI_MERGE {
     tag "${meta.id}"
     label 'process_medium'
-    container 'umapcli:0.1.0'
+    container 'umapcli:0.2.0'
 
     input:
     tuple val(meta), path(parts), path(records)
@@ -10,7 +10,7 @@ process UMAPCLI_MERGE {
     output:
     tuple val(meta), path("${prefix}.umap.graph.npz"), emit: graph
     tuple val(meta), path("${prefix}.umap.graph.npz.json"), emit: record
-    path "versions.yml", emit: versions
+    tuple val("${task.process}"), val('umapcli'), eval("umapcli --version | cut -d ' ' -f 2"), topic: versions, emit: versions_umapcli
 
     when:
     task.ext.when == null || task.ext.when
@@ -24,16 +24,11 @@ process UMAPCLI_MERGE {
         ${args} \\
         --threads ${task.cpus} \\
         -o ${prefix}.umap.graph.npz
-
-    cat <<-END_VERSIONS > versions.yml
-    "${task.process}":
-        umapcli: \$(umapcli --version | cut -d ' ' -f 2)
-    END_VERSIONS
     """
 
     stub:
     prefix = task.ext.prefix ?: "${meta.id}"
     """
-    touch ${prefix}.umap.graph.npz ${prefix}.umap.graph.npz.json versions.yml
+    touch ${prefix}.umap.graph.npz ${prefix}.umap.graph.npz.json
     """
 }

@@ -2,7 +2,7 @@
 process UMAPCLI_PLAN {
     tag "${meta.id}"
     label 'process_medium'
-    container 'umapcli:0.1.0'
+    container 'umapcli:0.2.0'
 
     input:
     tuple val(meta), path(data)
@@ -10,7 +10,7 @@ process UMAPCLI_PLAN {
     output:
     tuple val(meta), path("${prefix}.plan.npz"), emit: plan
     tuple val(meta), path("${prefix}.plan.npz.json"), emit: record
-    path "versions.yml", emit: versions
+    tuple val("${task.process}"), val('umapcli'), eval("umapcli --version | cut -d ' ' -f 2"), topic: versions, emit: versions_umapcli
 
     when:
     task.ext.when == null || task.ext.when
@@ -24,16 +24,11 @@ process UMAPCLI_PLAN {
         ${args} \\
         --threads ${task.cpus} \\
         -o ${prefix}.plan.npz
-
-    cat <<-END_VERSIONS > versions.yml
-    "${task.process}":
-        umapcli: \$(umapcli --version | cut -d ' ' -f 2)
-    END_VERSIONS
     """
 
     stub:
     prefix = task.ext.prefix ?: "${meta.id}"
     """
-    touch ${prefix}.plan.npz ${prefix}.plan.npz.json versions.yml
+    touch ${prefix}.plan.npz ${prefix}.plan.npz.json
     """
 }

@@ -2,7 +2,7 @@
 process UMAPCLI_RUN {
     tag "${meta.id}"
     label 'process_medium'
-    container 'umapcli:0.1.0'
+    container 'umapcli:0.2.0'
 
     input:
     tuple val(meta), path(data)
@@ -11,7 +11,7 @@ process UMAPCLI_RUN {
     tuple val(meta), path("${prefix}.umap.parquet"), emit: coordinates
     tuple val(meta), path("${prefix}.umap.graph.npz"), emit: graph
     tuple val(meta), path("${prefix}.umap.parquet.json"), emit: record
-    path "versions.yml", emit: versions
+    tuple val("${task.process}"), val('umapcli'), eval("umapcli --version | cut -d ' ' -f 2"), topic: versions, emit: versions_umapcli
 
     when:
     task.ext.when == null || task.ext.when
@@ -25,16 +25,11 @@ process UMAPCLI_RUN {
         ${args} \\
         --threads ${task.cpus} \\
         -o ${prefix}.umap.parquet
-
-    cat <<-END_VERSIONS > versions.yml
-    "${task.process}":
-        umapcli: \$(umapcli --version | cut -d ' ' -f 2)
-    END_VERSIONS
     """
 
     stub:
     prefix = task.ext.prefix ?: "${meta.id}"
     """
-    touch ${prefix}.umap.parquet ${prefix}.umap.graph.npz ${prefix}.umap.parquet.json versions.yml
+    touch ${prefix}.umap.parquet ${prefix}.umap.graph.npz ${prefix}.umap.parquet.json
     """
 }

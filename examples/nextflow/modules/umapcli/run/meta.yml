@@ -12,4 +12,9 @@ output:
   coordinates: {type: file, description: One row for each input row, pattern: "*.umap.parquet"}
   graph: {type: file, description: The fuzzy graph and the neighbour lists, pattern: "*.umap.graph.npz"}
   record: {type: file, description: The provenance record, pattern: "*.umap.parquet.json"}
-  versions: {type: file, description: Software versions, pattern: versions.yml}
+  versions_umapcli: &versions
+    - - ${task.process}: {type: string, description: The process}
+      - umapcli: {type: string, description: The tool}
+      - umapcli --version | cut -d ' ' -f 2: {type: eval, description: Its version}
+topics:
+  versions: *versions

@@ -2,7 +2,7 @@
 process UMAPCLI_SHARD {
     tag "${meta.id}"
     label 'process_medium'
-    container 'umapcli:0.1.0'
+    container 'umapcli:0.2.0'
 
     input:
     tuple val(meta), path(data), path(plan), val(number), val(count)
@@ -10,7 +10,7 @@ process UMAPCLI_SHARD {
     output:
     tuple val(meta), path("${prefix}.part${number}.npz"), emit: part
     tuple val(meta), path("${prefix}.part${number}.npz.json"), emit: record
-    path "versions.yml", emit: versions
+    tuple val("${task.process}"), val('umapcli'), eval("umapcli --version | cut -d ' ' -f 2"), topic: versions, emit: versions_umapcli
 
     when:
     task.ext.when == null || task.ext.when
@@ -26,16 +26,11 @@ process UMAPCLI_SHARD {
         ${args} \\
         --threads ${task.cpus} \\
         -o ${prefix}.part${number}.npz
-
-    cat <<-END_VERSIONS > versions.yml
-    "${task.process}":
-        umapcli: \$(umapcli --version | cut -d ' ' -f 2)
-    END_VERSIONS
     """
 
     stub:
     prefix = task.ext.prefix ?: "${meta.id}"
     """
-    touch ${prefix}.part${number}.npz ${prefix}.part${number}.npz.json versions.yml
+    touch ${prefix}.part${number}.npz ${prefix}.part${number}.npz.json
     """
 }
