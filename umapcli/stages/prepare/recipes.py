@@ -1,7 +1,8 @@
 """Preprocessing recipes. Fitting gives a `Preparation`, which then treats every row alike and alone."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,8 +12,11 @@ from umapcli.numerics import pca, storage
 from umapcli.numerics.conditioning import Conditioning, column_moments, each_sparse_block
 from umapcli.numerics.elementary import log
 from umapcli.numerics.rowwise import divide_rows, like, reciprocal, row_sums, scale_columns, unit_rows, values_of
+from umapcli.stages.prepare.columns import most_variable, occupied_columns, take_columns
+from umapcli.types import Matrix, SparseMatrix
 
-MEAN_PERCENTILES = range(10, 100, 5)
+# The methods that take counts.
+COUNT_METHODS = ("lognorm", "tfidf")
 # Term frequencies are per ten thousand, as in Signac, so that the logarithm compresses them.
 TFIDF_SCALE = 1e4
 # Beyond this, squaring would overflow float32, and arcsinh is a logarithm anyway.
@@ -25,103 +29,121 @@ class Preparation:
     conditioning: Conditioning = field(default_factory=Conditioning)
     row_total: float = 1.0  # lognorm and tfidf scale each row to this
     cofactor: float = 1.0
-    columns: NDArray[np.int64] | None = None  # those that lognorm keeps
+    columns: NDArray[np.int64] | None = None  # those that are kept; the fields below are of these alone
     means: NDArray[np.float64] | None = None  # that scale subtracts
     weights: NDArray[np.float64] | None = None  # inverse document frequencies, or inverse standard deviations
     projection: pca.Projection | None = None
 
-    def apply(self, matrix: Any) -> Any:
+    def apply(self, matrix: Matrix) -> Matrix:
+        if self.method == "none" and self.projection is None:
+            return matrix
         return self.project(self.normalise(matrix))
 
-    def normalise(self, matrix: Any) -> Any:
+    def normalise(self, matrix: Matrix) -> Matrix:
         """All but the projection."""
-        if self.method in ("lognorm", "tfidf"):
-            return _map_sparse(self.log_frequencies, _counts(matrix, self.method))
+        if self.method in COUNT_METHODS:
+            return _map_sparse(self.log_frequencies, _as_counts(matrix, self.method))
+        matrix = take_columns(matrix, self.columns)
         if self.method == "none":
-            return matrix if self.projection is None else self.conditioning.apply(matrix)
+            return self.conditioning.apply(matrix)
         function = self._standardised if self.method == "scale" else self._arcsinh
-        stays_sparse = not isinstance(matrix, np.ndarray) and self.means is None
+        stays_sparse = not isinstance(matrix, np.ndarray) and self.means is None and self.conditioning.shift is None
         return _map_sparse(function, matrix) if stays_sparse else storage.map_rows(function, matrix)
 
-    def project(self, normalised: Any) -> Any:
+    def project(self, normalised: Matrix) -> Matrix:
         if self.projection is None:
             return normalised
         scores = self.projection.apply(normalised)
         if self.method == "tfidf":
             return unit_rows(scores)
-        return scores / np.float32(self.conditioning.scale) if self.method == "none" else scores
+        if self.method == "none":  # back to the data's own scale
+            return scores / np.float32(self.conditioning.scale)
+        return scores
 
-    def log_frequencies(self, counts: Any) -> Any:
-        totals = row_sums(counts)[0] / self.row_total
-        shares = divide_rows(counts if self.columns is None else counts[:, self.columns], totals)
+    def log_frequencies(self, counts: SparseMatrix) -> SparseMatrix:
+        totals, _ = row_sums(counts)
+        shares = divide_rows(take_columns(counts, self.columns), totals / self.row_total)
         if self.weights is None:
-            return like(shares, log(shares.data + 1))
-        return unit_rows(like(shares, log(scale_columns(shares, self.weights).data + 1)))
+            return _log1p(shares)
+        return unit_rows(_log1p(scale_columns(shares, self.weights)))
 
-    def _standardised(self, block: Any) -> Any:
+    def _standardised(self, block: Matrix) -> Matrix:
         assert self.weights is not None
         block = like(block, self.conditioning.block(values_of(block)))
         return scale_columns(block if self.means is None else block - self.means, self.weights)
 
-    def _arcsinh(self, block: Any) -> Any:
+    def _arcsinh(self, block: Matrix) -> Matrix:
+        """log(x + sqrt(x^2 + 1)), with a logarithm that is the same on every CPU."""
         values = np.asarray(values_of(block), np.float32) / np.float32(self.cofactor)
         size = np.abs(values)
         capped = np.minimum(size, MAX_SQUARED)
-        return like(block, np.copysign(log(size + np.maximum(np.sqrt(capped * capped + 1), size)), values))
+        root = np.maximum(np.sqrt(capped * capped + 1), size)
+        return like(block, np.copysign(log(size + root), values))
 
 
-def fit(matrix: Any, start: Preparation, n_components: int, n_top_genes: int) -> tuple[Preparation, Any]:
-    """Complete `start`, which names the method. Also returns the prepared matrix."""
-    fitted, method = start, start.method
-    if method == "lognorm":
-        fitted = _fit_lognorm(matrix := _counts(matrix, method), n_top_genes)
-    elif method == "tfidf":
-        in_rows = column_moments(matrix := _counts(matrix, method))[0]
-        fitted = Preparation(method, row_total=TFIDF_SCALE, weights=reciprocal(in_rows))
-    elif method == "scale":
-        conditioning = Conditioning.fit(matrix)
-        means, variances = column_moments(conditioning.apply(matrix))
-        # The projection centres the data itself, and so lets sparse rows stay sparse.
-        centre = None if n_components else means
-        fitted = Preparation(method, conditioning, means=centre, weights=reciprocal(np.sqrt(variances)))
-    elif method == "none" and n_components:
-        fitted = Preparation(method, Conditioning.fit(matrix))
+class Prepared(NamedTuple):
+    preparation: Preparation
+    matrix: Matrix
+
+
+def fit(matrix: Matrix, start: Preparation, n_components: int, n_top_genes: int) -> Prepared:
+    """Complete `start`, which names the method. With no components, there is no projection."""
+    if start.method in COUNT_METHODS:
+        matrix = _as_counts(matrix, start.method)
+        fitted = _fit_lognorm(matrix, n_top_genes) if start.method == "lognorm" else _fit_tfidf(matrix)
+    else:
+        fitted = _fit_columnwise(matrix, start, is_projected=n_components > 0)
     if not n_components:
-        return fitted, fitted.normalise(matrix)
-    normalised = fitted.conditioning.apply(matrix) if method == "none" else fitted.normalise(matrix)
-    fitted = replace(fitted, projection=_fit_projection(normalised, n_components, is_lsi=method == "tfidf"))
-    return fitted, fitted.project(normalised)
+        return Prepared(fitted, fitted.apply(matrix))
+    normalised = fitted.normalise(matrix)
+    fit_projection = _fit_lsi if start.method == "tfidf" else _fit_pca
+    fitted = replace(fitted, projection=fit_projection(normalised, n_components))
+    return Prepared(fitted, fitted.project(normalised))
 
 
-def _fit_projection(normalised: Any, count: int, is_lsi: bool) -> pca.Projection:
-    if not is_lsi:
-        return pca.fit(normalised, count, pca.column_means(normalised))
-    # LSI does not centre. Its first component then follows sequencing depth, and is left out.
-    axes, offset = pca.fit(normalised, count + 1, np.zeros(normalised.shape[1]))
-    return pca.Projection(np.ascontiguousarray(axes[:, 1:]), offset[1:])
+def _fit_columnwise(matrix: Matrix, start: Preparation, is_projected: bool) -> Preparation:
+    """For none, scale and arcsinh. A projection has no use for empty columns."""
+    fitted = replace(start, columns=occupied_columns(matrix)) if is_projected else start
+    if start.method == "arcsinh" or (start.method == "none" and not is_projected):
+        return fitted
+    kept = take_columns(matrix, fitted.columns)
+    fitted = Preparation(start.method, Conditioning.fit(kept), columns=fitted.columns)
+    if start.method == "none":
+        return fitted
+    means, variances = column_moments(kept, fitted.conditioning.apply)
+    # The projection centres the data itself, and so lets sparse rows stay sparse.
+    return replace(fitted, means=None if is_projected else means, weights=reciprocal(np.sqrt(variances)))
 
 
-def _fit_lognorm(counts: Any, n_top_genes: int) -> Preparation:
-    totals = row_sums(counts)[0]
+def _fit_tfidf(counts: SparseMatrix) -> Preparation:
+    columns = occupied_columns(counts)
+    means, _ = column_moments(take_columns(counts, columns))
+    return Preparation("tfidf", row_total=TFIDF_SCALE, columns=columns, weights=reciprocal(means))
+
+
+def _fit_lognorm(counts: SparseMatrix, n_top_genes: int) -> Preparation:
+    totals, _ = row_sums(counts)
     row_total = float(np.median(totals[totals > 0])) if totals.any() else 1.0
     if counts.shape[1] <= n_top_genes:
         return Preparation("lognorm", row_total=row_total)
-    all_genes = Preparation("lognorm", row_total=row_total)
-    return replace(all_genes, columns=_variable_genes(*column_moments(counts, all_genes.log_frequencies), n_top_genes))
+    columns = occupied_columns(counts)
+    fitted = Preparation("lognorm", row_total=row_total)
+    means, variances = column_moments(take_columns(counts, columns), fitted.log_frequencies)
+    chosen = most_variable(means, variances, n_top_genes)
+    return replace(fitted, columns=chosen if columns is None else columns[chosen])
 
 
-def _variable_genes(means: NDArray[np.float64], variances: NDArray[np.float64], count: int) -> NDArray[np.int64]:
-    """Cell Ranger's rule: the highest dispersions, in robust standard scores among genes of similar mean."""
-    dispersions, scores = variances * reciprocal(means), np.full(len(means), -np.inf)
-    bins = np.searchsorted(np.percentile(means, MEAN_PERCENTILES), means)
-    for alike in (bins == number for number in np.unique(bins)):
-        deviations = dispersions[alike] - np.median(dispersions[alike])
-        if (spread := np.median(np.abs(deviations))) > 0:
-            scores[alike] = deviations / spread
-    return np.sort(np.lexsort([-dispersions, -scores])[:count])
+def _fit_pca(normalised: Matrix, count: int) -> pca.Projection:
+    return pca.fit(normalised, count, pca.column_means(normalised))
 
 
-def _counts(matrix: Any, method: str) -> Any:
+def _fit_lsi(normalised: Matrix, count: int) -> pca.Projection:
+    """LSI does not centre. Its first component then follows sequencing depth, and is left out."""
+    full = pca.fit(normalised, count + 1, mean=np.zeros(normalised.shape[1]))
+    return pca.Projection(axes=np.ascontiguousarray(full.axes[:, 1:]), offset=full.offset[1:])
+
+
+def _as_counts(matrix: Matrix, method: str) -> SparseMatrix:
     """As float32 CSR, however they were stored."""
     import scipy.sparse
 
@@ -130,13 +152,15 @@ def _counts(matrix: Any, method: str) -> Any:
         blocks = storage.each_row_block(lambda rows: scipy.sparse.csr_array(np.asarray(dense[rows], np.float32)), dense)
         matrix = scipy.sparse.vstack(blocks, format="csr")
     if matrix.data.min(initial=0) < 0:
-        raise DataError(
-            f"--preprocess {method} needs counts, but there are negative values. Pass --use to pick counts."
-        )
+        raise DataError(f"{method} needs counts, but there are negative values. Pick the matrix of counts with --use.")
     return like(matrix, np.asarray(matrix.data, np.float32))
 
 
-def _map_sparse(function: Any, matrix: Any) -> Any:
+def _log1p(matrix: SparseMatrix) -> SparseMatrix:
+    return like(matrix, log(matrix.data + 1))
+
+
+def _map_sparse(function: Callable[[SparseMatrix], Matrix], matrix: SparseMatrix) -> SparseMatrix:
     import scipy.sparse
 
     return scipy.sparse.vstack(each_sparse_block(function, matrix), format="csr")

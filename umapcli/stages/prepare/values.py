@@ -1,0 +1,100 @@
+"""What a matrix's values are evidently: counts, their logarithms, or something else. A sample of rows tells."""
+
+import re
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from umapcli.artifacts import Features
+from umapcli.numerics.grouping import evenly_spaced
+from umapcli.numerics.rowwise import values_of
+
+SAMPLE_ROWS = 200
+PEAK_NAME = re.compile(r"[\w.]+[:_-]\d{3,}[-_]\d{3,}")
+MIN_PEAK_SHARE = 0.9
+# The base-2 logarithm of a count per million is below this.
+MAX_LOGGED_COUNT = 20
+# No logarithm of any measurement reaches this.
+MAX_LOGARITHM = 50
+# Most genes go unseen in most cells. Intensities and other measurements are seldom exactly zero.
+MIN_ZERO_SHARE = 0.25
+# The arcsinh of a cytometer's brightest events lies in this range, under any usual cofactor.
+ARCSINH_MAXIMA = (2, 12)
+
+
+class ValueSample:
+    """Missing and infinite values are passed over."""
+
+    def __init__(self, features: Features) -> None:
+        self._features = features
+
+    @property
+    def has_negatives(self) -> bool:
+        return bool(self._nonzero.min(initial=0) < 0)
+
+    @property
+    def is_binary(self) -> bool:
+        return bool(len(self._nonzero) and (self._nonzero == 1).all())
+
+    @property
+    def is_whole_counts(self) -> bool:
+        """By value, since counts are usually stored as floats."""
+        return not self.has_negatives and self._fractional_share == 0
+
+    @property
+    def is_unlogged(self) -> bool:
+        return not self.has_negatives and self._largest > MAX_LOGARITHM
+
+    @property
+    def has_many_zeros(self) -> bool:
+        n_rows, n_columns = self._features.matrix.shape
+        return len(self._nonzero) <= (1 - MIN_ZERO_SHARE) * min(n_rows, SAMPLE_ROWS) * n_columns
+
+    @property
+    def is_counts(self) -> bool:
+        """Whole, or else estimated, corrected or per million; but without a logarithm."""
+        return self.is_whole_counts or (self.is_unlogged and self.has_many_zeros)
+
+    @property
+    def is_logged(self) -> bool:
+        return not self.has_negatives and self._is_mostly_fractional and self._largest <= MAX_LOGGED_COUNT
+
+    @property
+    def is_arcsinh(self) -> bool:
+        """Its noise dips below zero, but much less far than its signal rises. Centred data is not like that."""
+        low, high = ARCSINH_MAXIMA
+        is_lopsided = self._nonzero.min(initial=0) >= -self._largest / 2
+        return bool(self._is_mostly_fractional and low <= self._largest <= high and is_lopsided)
+
+    @property
+    def _is_mostly_fractional(self) -> bool:
+        return self._fractional_share > 1 / 2
+
+    @cached_property
+    def _fractional_share(self) -> float:
+        return np.count_nonzero(self._nonzero != np.rint(self._nonzero)) / max(len(self._nonzero), 1)
+
+    @cached_property
+    def _largest(self) -> float:
+        return float(self._nonzero.max(initial=0))
+
+    @cached_property
+    def _nonzero(self) -> NDArray[np.float32]:
+        matrix = self._features.matrix
+        values = values_of(matrix[evenly_spaced(matrix.shape[0], SAMPLE_ROWS)])
+        with np.errstate(over="ignore"):
+            values = values[values != 0].astype(np.float32)
+        return values[np.isfinite(values)]
+
+
+def holds_counts(features: Features) -> bool:
+    return ValueSample(features).is_counts
+
+
+def are_peaks(names: list[str] | None) -> bool:
+    """Whether the columns are named like chr1:1000-1500."""
+    if not names:
+        return False
+    is_peak = [PEAK_NAME.fullmatch(names[place]) is not None for place in evenly_spaced(len(names), SAMPLE_ROWS)]
+    return sum(is_peak) > MIN_PEAK_SHARE * len(is_peak)
