@@ -3,8 +3,10 @@
 from umapcli.artifacts import CoarseStructure, Neighbors, Target
 from umapcli.numerics.csr import Csr
 from umapcli.options.groups import GraphOptions
-from umapcli.stages.graph.fuzzy import diagnose, fuzzy_edges
-from umapcli.stages.graph.supervision import read_target, supervise
+from umapcli.stages.graph.diagnosis import diagnose
+from umapcli.stages.graph.supervision import supervise
+from umapcli.stages.graph.target import read_target
+from umapcli.stages.graph.union import fuzzy_edges
 
 __all__ = ["diagnose", "edges_of", "read_target"]
 

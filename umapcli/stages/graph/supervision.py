@@ -1,90 +1,103 @@
-"""Reweighting the graph by a target column, with umap-learn's formulas so that `--target-weight` means the same."""
+"""Reweighting the graph by a target, with umap-learn's formulas so that `--target-weight` means the same."""
 
 import math
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from umapcli.artifacts import CoarseStructure, Target
-from umapcli.columns.categories import Categories, interpret
-from umapcli.errors import DataError
+from umapcli.artifacts import CoarseStructure, Neighbors, Target
 from umapcli.numerics.conditioning import Conditioning
 from umapcli.numerics.csr import Csr
 from umapcli.numerics.grouping import offsets, row_numbers
 from umapcli.options.groups import GraphOptions
-from umapcli.report import Report, counted
 from umapcli.stages import stage_rng
 from umapcli.stages.graph.calibration import NEGLIGIBLE_WEIGHT
-from umapcli.stages.graph.fuzzy import fuzzy_edges
+from umapcli.stages.graph.union import fuzzy_edges
 from umapcli.stages.metrics.families import Points
 from umapcli.stages.neighbors import unfilled
 from umapcli.stages.neighbors.finder import NeighborFinder
 
-UNKNOWN_DISTANCE, FAR_DISTANCE = 1.0, 2.5
-# The weight of a pair that are not neighbours in a continuous target.
+# An edge is weakened by exp(-distance): the first if an end is unlabelled, and at least the second if labels differ.
+UNLABELLED_DISTANCE = 1.0
+OTHER_LABEL_DISTANCE = 2.5
+# The most weight that a pair gets from a continuous target in which they are not neighbours.
 MAX_ABSENT_WEIGHT = 1e-4
-
-
-def read_target(column: Any, options: GraphOptions, report: Report) -> Target:
-    values = interpret(column, str(options.target), options.target_type)
-    if is_categorical := isinstance(values, Categories):
-        unlabelled = [-1, *(code for code, name in enumerate(values.names) if name == "-1")]  # as in umap-learn
-        values = np.where(np.isin(values.codes, unlabelled), np.nan, values.codes)
-    assert isinstance(values, np.ndarray)
-    n_missing, kind = int(np.isnan(values).sum()), "categorical" if is_categorical else "continuous"
-    if n_missing == len(values):
-        raise DataError(f"--target {options.target} is missing in every row. Name another column.")
-    report.note(f"Supervised by {options.target!r} as {kind}; {counted(n_missing, 'row')} unlabelled.")
-    report.parameters["target_type"] = kind
-    return Target(values, is_categorical)
+# The target weight at which the data and the target count alike.
+EVEN_WEIGHT = 0.5
+MAX_SALT = 2**31
 
 
 def supervise(edges: Csr, coarse: CoarseStructure, target: Target, k: int, weight: float) -> Csr:
     if target.is_categorical:
-        ours, theirs = target.values.repeat(np.diff(edges.indptr)), target.values[edges.indices]
-        apart = math.exp(-FAR_DISTANCE / (1 - weight)) if weight < 1 else 0
-        factors = np.where(ours == theirs, 1, np.where(np.isnan(ours + theirs), math.exp(-UNKNOWN_DISTANCE), apart))
-        return _reconnect(edges._replace(data=edges.data * factors.astype(np.float32)), coarse.originals)
-    return _reconnect(_intersect(edges, _target_edges(target.values, coarse, k), weight), coarse.originals)
+        reweighted = _weaken_across_labels(edges, target.values, weight)
+    else:
+        target_edges = fuzzy_edges(_nearest_values(target.values, coarse.order, k), coarse, GraphOptions())
+        reweighted = _intersect(edges, target_edges, weight)
+    return _reconnect(reweighted, coarse.originals)
 
 
-def _target_edges(values: NDArray[np.float64], coarse: CoarseStructure, k: int) -> Csr:
-    """The fuzzy graph of the target alone. In one dimension the nearest rows are those next in sorted order."""
-    n, rng = len(values), stage_rng(0, "target")
-    known = rng.permutation(coarse.order[~np.isnan(values[coarse.order])])
-    known = known[np.argsort(values[known], kind="stable")]
-    column = Conditioning.fit(values[known, None]).block(np.nan_to_num(values)[:, None])
-    finder, neighbors = (
-        NeighborFinder(Points(column), rng.integers(2**31, size=n, dtype=np.int32), k),
-        unfilled(row_numbers(n), k),
-    )
-    windows = np.lib.stride_tricks.sliding_window_view(np.pad(known, k - 1, constant_values=-1), 2 * k - 1)
+def _weaken_across_labels(edges: Csr, labels: NDArray[np.float64], weight: float) -> Csr:
+    own_labels = labels.repeat(np.diff(edges.indptr))
+    other_labels = labels[edges.indices]
+    factor_across = math.exp(-OTHER_LABEL_DISTANCE / (1 - weight)) if weight < 1 else 0
+    factors = np.full(len(edges.data), factor_across, np.float32)
+    factors[own_labels == other_labels] = 1
+    factors[np.isnan(own_labels) | np.isnan(other_labels)] = math.exp(-UNLABELLED_DISTANCE)
+    return edges._replace(data=edges.data * factors)
+
+
+def _nearest_values(values: NDArray[np.float64], originals: NDArray[np.int32], k: int) -> Neighbors:
+    """Each row's neighbours in the target alone. In one dimension they are among those next to it in sorted order."""
+    rng = stage_rng(0, "target")
+    shuffled = rng.permutation(originals[~np.isnan(values[originals])])  # so that row order does not settle ties
+    ascending = shuffled[np.argsort(values[shuffled], kind="stable")]
+    padded = np.pad(ascending, k - 1, constant_values=-1)
+    candidates = np.lib.stride_tricks.sliding_window_view(padded, 2 * k - 1)
+
+    column = Conditioning.fit(values[ascending, None]).block(np.nan_to_num(values)[:, None])
+    salts = rng.integers(MAX_SALT, size=len(values), dtype=np.int32)
+    finder = NeighborFinder(Points(column), salts, k)
+    neighbors = unfilled(row_numbers(len(values)), k)
 
     def fill(batch: slice) -> None:
-        found, scores = finder.among(known[batch], windows[batch])
-        neighbors.indices[known[batch], 1:], neighbors.distances[known[batch], 1:] = found, np.sqrt(scores)
+        rows = ascending[batch]
+        found, squares = finder.among(rows, candidates[batch])
+        neighbors.indices[rows, 1:] = found
+        neighbors.distances[rows, 1:] = np.sqrt(squares)
 
-    finder.in_batches(fill, len(known))
-    return fuzzy_edges(neighbors, coarse, GraphOptions())
+    finder.in_batches(fill, len(ascending))
+    return neighbors
 
 
-def _intersect(data: Csr, target: Csr, weight: float) -> Csr:
-    """A weighted geometric mean over the edges of either graph; an absent edge counts as a very light one."""
-    both = data.to_scipy() + 1j * target.to_scipy()
-    left = np.maximum(both.data.real, data.data.min(initial=1) / 2).astype(np.float64)
-    right = np.maximum(both.data.imag, min(target.data.min(initial=1) / 2, MAX_ABSENT_WEIGHT)).astype(np.float64)
-    mixed = left * right ** (weight / (1 - weight)) if weight < 0.5 else left ** ((1 - weight) / weight) * right
-    return Csr(both.indptr.astype(np.int64), both.indices.astype(np.int32), mixed.astype(np.float32))
+def _intersect(data_edges: Csr, target_edges: Csr, weight: float) -> Csr:
+    """A weighted geometric mean over the edges of either graph. An absent edge counts as a very light one."""
+    # As the two parts of complex numbers, both graphs' weights line up on the union of their edges.
+    both = data_edges.to_scipy() + 1j * target_edges.to_scipy()
+    absent_in_data = data_edges.data.min(initial=1) / 2
+    absent_in_target = min(target_edges.data.min(initial=1) / 2, MAX_ABSENT_WEIGHT)
+    in_data = np.maximum(both.data.real, absent_in_data).astype(np.float64)
+    in_target = np.maximum(both.data.imag, absent_in_target).astype(np.float64)
+    if weight < EVEN_WEIGHT:
+        mixed = in_data * in_target ** (weight / (1 - weight))
+    else:
+        mixed = in_data ** ((1 - weight) / weight) * in_target
+    return Csr(
+        indptr=both.indptr.astype(np.int64), indices=both.indices.astype(np.int32), data=mixed.astype(np.float32)
+    )
 
 
 def _reconnect(edges: Csr, originals: NDArray[np.int32]) -> Csr:
     """Scale each row so that its strongest edge is certain again, and take the fuzzy union. Copies keep their tie."""
-    rows = row_numbers(len(originals)).repeat(np.diff(edges.indptr))
-    is_tie = originals[rows] == originals[edges.indices]
-    strongest = np.full(len(originals), np.finfo(np.float32).tiny, np.float32)
-    np.maximum.at(strongest, rows, weights := np.where(is_tie, 0, edges.data))
-    u, v = weights / strongest[rows], weights / strongest[edges.indices]
-    union = np.where(is_tie, 1, u + v - u * v)
-    kept = union > NEGLIGIBLE_WEIGHT
-    return Csr(offsets(np.bincount(rows[kept], minlength=len(originals))), edges.indices[kept], union[kept])
+    n_rows = len(originals)
+    rows = row_numbers(n_rows).repeat(np.diff(edges.indptr))
+    ties_a_copy = originals[rows] == originals[edges.indices]
+    weights = np.where(ties_a_copy, 0, edges.data)
+    strongest = np.full(n_rows, np.finfo(np.float32).tiny, np.float32)
+    np.maximum.at(strongest, rows, weights)
+
+    forward = weights / strongest[rows]
+    backward = weights / strongest[edges.indices]
+    union = np.where(ties_a_copy, 1, forward + backward - forward * backward)
+    is_kept = union > NEGLIGIBLE_WEIGHT
+    indptr = offsets(np.bincount(rows[is_kept], minlength=n_rows))
+    return Csr(indptr=indptr, indices=edges.indices[is_kept], data=union[is_kept])

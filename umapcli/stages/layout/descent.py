@@ -1,5 +1,6 @@
 """The loop over steps, for a whole layout or for new rows among fixed ones. Distances are in units of `spread`."""
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -9,93 +10,143 @@ from numpy.typing import NDArray
 from umapcli.numerics import storage
 from umapcli.numerics.csr import Csr
 from umapcli.numerics.grouping import evenly_spaced
-from umapcli.stages.layout import forces
+from umapcli.stages.layout import forces, sampling, strays
+from umapcli.stages.layout.curve import Curve
 from umapcli.stages.layout.densmap import DensityTerm
-from umapcli.stages.layout.forces import PULLS, SLOTS, TILE, Curve, Field, Step
+from umapcli.stages.layout.forces import DENSITY_COLUMNS, PULLS, SLOTS, Field, Step
 from umapcli.stages.layout.guide import Guide
-from umapcli.stages.layout.schedule import Schedule
-from umapcli.stages.layout.strays import draw_in_strays
+from umapcli.stages.layout.schedule import StepSizes
+from umapcli.stages.layout.tiles import TILE, count_tiles, for_dimensions
 
-# Negatives come from this many values a step, so that they stay in a core's cache.
-POOL_VALUES, MIN_POOL_POINTS = 1 << 15, 2048
 # Edges are drawn afresh this often in a run, so that light ones get their turn.
 N_DRAWS = 8
+# The guide acts once in this many steps, and as much more strongly.
 GUIDE_INTERVAL = 4
-STRAY_INTERVAL, STRAY_SAMPLE = 64, 20_000
-# Samples that repay waking a thread.
-SAMPLES_PER_TASK = 300_000
+# While the momentum is above this, it can carry rows out of the picture. They are drawn in every so many steps.
+STRAY_MOMENTUM = 0.5
+STRAY_INTERVAL = 64
+STRAY_SAMPLE = 20_000
+# The work that repays waking a thread. A move is one push along one axis, and a pull costs about two.
+MOVES_PER_TASK = 600_000
+PULL_COST = 2
+DRAWN_TILES_PER_TASK = 16
+POOL_POINTS_PER_TASK = 1 << 13
+
+Watcher = Callable[[int, Field], None]
 
 
 class Problem(NamedTuple):
     edges: Csr
-    degrees: NDArray[np.float32]
-    identities: NDArray[np.int32]  # seed each vertex's draws
+    degrees: NDArray[np.float32]  # (vertices,): the sum of each one's weights
+    identities: NDArray[np.int32]  # (vertices,): seed each one's draws
     curve: Curve
     anchors: NDArray[np.float32] | None = None  # if given, the edges lead to these fixed points, which also repel
     guide: Guide | None = None
     density: DensityTerm | None = None
-    density_from: int = 0  # the first step with that term
 
 
-def padded(count: int) -> int:
-    return -(-count // TILE) * TILE
+class _Buffer(NamedTuple):
+    """One of two sets of positions, with kernels that read it. Each step reads one and writes the other."""
+
+    positions: NDArray[np.float32]  # padded to whole tiles
+    field: Field
+    fill_pool: Callable[..., None]
+    advance: Callable[..., None]
 
 
 def descend(
     start: NDArray[np.float32],
     problem: Problem,
-    schedule: Schedule,
+    steps: list[StepSizes],
     rng: np.random.Generator,
-    watch: Callable[[int, Field], None] = lambda step, field: None,
+    watch: Watcher | None = None,
 ) -> NDArray[np.float32]:
-    """`schedule` has a value for each step. `watch` sees the state before each step, and after the last."""
-    (n, d), n_steps = start.shape, len(schedule.rate)
-    n_tiles, (n_pushes, pulls, pushes) = padded(n) // TILE, schedule.samples()
-    buffers = [storage.allocate((padded(n), d), np.float32) for _ in range(2)]
-    buffers[0][:n] = buffers[1][:n] = start
-    fields, shuffled = _fields(problem, buffers, n_pushes, rng)
-    kernel, pool = forces.advance.get(d, forces.advance[forces.ANY_DIMENSION]), fields[0].pool
-    runs = [kernel.bind(fields[side], buffers[side], buffers[1 - side]) for side in range(2)]
-    fills = [forces.fill_pool.bind(field.partners, shuffled, pool) for field in fields]
-    salts = rng.integers(1 << 62, size=(n_steps, 2)).tolist()
-    columns = (column.tolist() for column in (n_pushes, pulls, pushes, schedule.momentum, schedule.core))
+    """The positions after those steps. `watch` sees the field before each step, and after the last."""
+    n_vertices = len(start)
+    current, following = _make_buffers(start, problem, steps, rng)
+    salts = rng.integers(sampling.MAX_SALT, size=(len(steps), 2)).tolist()
+    draw_interval = math.ceil(len(steps) / N_DRAWS)
 
-    for step, (pushed, pull, push, momentum, core) in enumerate(zip(*columns, strict=True)):
-        side, has_density = step % 2, problem.density is not None and step >= problem.density_from
-        if step % -(-n_steps // N_DRAWS) == 0:
-            forces.draw_edges.over(n_tiles, *problem[:3], fields[0].table, salts[step][1], grain=16)
-        if problem.density and has_density and (step - problem.density_from) % (SLOTS // PULLS) == 0:
-            problem.density.update(fields[side])
-        watch(step, fields[side])
-        fills[side](pool.shape[1], step * pool.shape[1], grain=1 << 13)
-        sizes = Step(step, salts[step][0], pushed, pull, push, momentum, core, has_density)
-        runs[side](n_tiles, *sizes, grain=1 + 2 * SAMPLES_PER_TASK // (TILE * d * (pushed + 2 * PULLS)))
-        if problem.guide and schedule.guide[step] > 0 and step % GUIDE_INTERVAL == 0:
-            strength = GUIDE_INTERVAL * schedule.guide[step] * schedule.rate[step]
-            problem.guide.apply(buffers[side], buffers[1 - side], strength)
-        if problem.anchors is None and (step + 1) % STRAY_INTERVAL == 0 and momentum > 0.5:
-            for buffer in buffers:
-                draw_in_strays(buffer[:n], buffer[evenly_spaced(n, STRAY_SAMPLE)])
-    watch(n_steps, fields[n_steps % 2])
-    return buffers[n_steps % 2][:n]
+    for number, sizes in enumerate(steps):
+        push_salt, draw_salt = salts[number]
+        if number % draw_interval == 0:
+            _draw_edges(problem, current.field, draw_salt)
+        has_density = problem.density is not None and problem.density.prepare_step(number, current.field)
+        if watch:
+            watch(number, current.field)
+
+        _take_step(current, number, push_salt, sizes, has_density)
+        if problem.guide and sizes.guide > 0 and number % GUIDE_INTERVAL == 0:
+            problem.guide.apply(current.positions, following.positions, GUIDE_INTERVAL * sizes.guide)
+        if problem.anchors is None and (number + 1) % STRAY_INTERVAL == 0 and sizes.momentum > STRAY_MOMENTUM:
+            _draw_in_strays(current.positions[:n_vertices])
+            _draw_in_strays(following.positions[:n_vertices])
+        current, following = following, current
+
+    if watch:
+        watch(len(steps), current.field)
+    return current.positions[:n_vertices]
 
 
-def _fields(
-    problem: Problem, buffers: list[NDArray[np.float32]], n_pushes: NDArray, rng: np.random.Generator
-) -> tuple[list[Field], NDArray[np.int32]]:
-    """A field for each buffer to be read, and the order in which points enter the pool."""
-    n, (n_padded, d) = len(problem.degrees), buffers[0].shape
+def _make_buffers(
+    start: NDArray[np.float32], problem: Problem, steps: list[StepSizes], rng: np.random.Generator
+) -> tuple[_Buffer, _Buffer]:
+    n_vertices, n_dimensions = start.shape
+    n_tiles = count_tiles(n_vertices)
     if problem.anchors is None:
-        shuffled = rng.permutation(n).astype(np.int32)
-        pool_size = min(n, max(POOL_VALUES // d, MIN_POOL_POINTS)) + TILE
-    else:  # every new row meets the same negatives, so its position does not depend on its place in a batch
-        pool_size = max(int(n_pushes.max()), 1) * TILE
-        shuffled = rng.integers(len(problem.anchors), size=len(n_pushes) * pool_size // TILE, dtype=np.int32).repeat(
-            TILE
+        negatives = sampling.shuffled_negatives(n_vertices, n_dimensions, rng)
+    else:
+        most_pushes = max(sizes.n_pushes for sizes in steps)
+        negatives = sampling.shared_negatives(problem.anchors, len(steps), most_pushes, rng)
+    drawn = storage.allocate((n_tiles * SLOTS, TILE), np.int32)
+    density = np.zeros((n_tiles * TILE if problem.density else 0, DENSITY_COLUMNS), np.float32)
+
+    def padded_start() -> NDArray[np.float32]:
+        positions = storage.allocate((n_tiles * TILE, n_dimensions), np.float32)
+        positions[:n_vertices] = start
+        return positions
+
+    def make_buffer(read: NDArray[np.float32], written: NDArray[np.float32]) -> _Buffer:
+        field = Field(
+            partners=read if problem.anchors is None else problem.anchors,
+            drawn=drawn,
+            pool=negatives.pool,
+            density=density,
+            curve=problem.curve,
+            shares_negatives=problem.anchors is not None,
         )
-    table, pool = storage.allocate((n_padded // TILE * SLOTS, TILE), np.int32), np.empty((d, pool_size), np.float32)
-    density = np.zeros((n_padded if problem.density else 0, 2), np.float32)
-    partners = buffers if problem.anchors is None else [problem.anchors] * 2
-    return [
-        Field(points, table, pool, density, problem.curve, problem.anchors is not None) for points in partners
-    ], shuffled
+        fill_pool = sampling.fill_pool.bind(field.partners, negatives.queue, negatives.pool)
+        advance = for_dimensions(forces.advance, n_dimensions).bind(field, read, written)
+        return _Buffer(positions=read, field=field, fill_pool=fill_pool, advance=advance)
+
+    even = padded_start()
+    odd = padded_start()
+    return make_buffer(even, odd), make_buffer(odd, even)
+
+
+def _draw_edges(problem: Problem, field: Field, salt: int) -> None:
+    n_tiles = count_tiles(len(problem.degrees))
+    sampling.draw_edges.over(
+        n_tiles, problem.edges, problem.degrees, problem.identities, field.drawn, salt, grain=DRAWN_TILES_PER_TASK
+    )
+
+
+def _take_step(buffer: _Buffer, number: int, salt: int, sizes: StepSizes, has_density: bool) -> None:
+    n_dimensions, pool_size = buffer.field.pool.shape
+    buffer.fill_pool(pool_size, number * pool_size, grain=POOL_POINTS_PER_TASK)
+    step = Step(
+        number=number,
+        salt=salt,
+        n_pushes=sizes.n_pushes,
+        pull=sizes.pull,
+        push=sizes.push,
+        momentum=sizes.momentum,
+        core=sizes.core,
+        has_density=has_density,
+    )
+    moves_per_tile = TILE * n_dimensions * (sizes.n_pushes + PULL_COST * PULLS)
+    buffer.advance(len(buffer.positions) // TILE, *step, grain=1 + MOVES_PER_TASK // moves_per_tile)
+
+
+def _draw_in_strays(positions: NDArray[np.float32]) -> None:
+    strays.draw_in(positions, sample=positions[evenly_spaced(len(positions), STRAY_SAMPLE)])

@@ -1,7 +1,7 @@
 """One step of the layout: every vertex reads the last step's positions and writes only its own.
 
-With q = 1 / (1 + a r^(2b)), an edge pulls down the gradient of -log q and a sampled non-neighbour pushes down that
-of -log(1 - q). Each lane holds one vertex, which moves after every sample, so no sum is ever reordered.
+With q = 1 / (1 + a r^(2b)), an edge pulls down the gradient of -log q, and a negative sample (a random vertex) pushes
+down that of -log(1 - q). Each force is given divided by r, so that times the offset between two points it is a vector.
 """
 
 from collections.abc import Callable
@@ -9,61 +9,44 @@ from typing import NamedTuple
 
 import numpy as np
 
-from umapcli.numerics.csr import Csr
 from umapcli.numerics.elementary import mix, rough_power
-from umapcli.numerics.jit import F32, I32, F32x2, I32x2, helper, kernel, variants
-from umapcli.numerics.jit.lanes import Lanes, element, greatest, least, load, put, scratch, splat, sqrt, store
+from umapcli.numerics.jit import F32, F32x2, I32x2, helper, variants
+from umapcli.numerics.jit.lanes import Lanes, element, greatest, least, load, put, scratch, sqrt
+from umapcli.stages.layout.curve import Curve
+from umapcli.stages.layout.tiles import COMPILED_DIMENSIONS, LANES, TILE, gather, load_tile, move, squared_gap
 
-TILE = 128  # vertices that take each step together: enough independent work to hide latency
-LANES = 32
-PULLS = 4  # edges followed by each vertex in a step
-SLOTS = 32  # edges drawn for each vertex at a time
-# Coprime with SLOTS and near its golden section, so that any run of slots is spread over a vertex's edges.
-SLOT_STRIDE = 13
-# Keeps r^(2b) a normal float32 for every b, and the forces finite at r = 0.
-MIN_SQUARE = 1e-12
-# The density term is unbounded for tight neighbourhoods; this is about the most that repulsion reaches. Its push
-# also fades with q, or rows in sparse regions would be flung ever further.
+# Edges that each vertex follows in a step.
+PULLS = 4
+# Edges that are drawn for each vertex at a time. Successive steps take them in turn.
+SLOTS = 32
+# densMAP's force is unbounded for tight neighbourhoods; this is about the most that repulsion reaches.
 MAX_DENSITY_FORCE = 4
-ANY_DIMENSION = 0
-
-
-class Curve(NamedTuple):
-    a: float
-    b: float
+# The columns of `Field.density`: what multiplies the gradients of a vertex's sum of q r^2, and of its sum of q.
+BY_MOMENT = 0
+BY_MASS = 1
+DENSITY_COLUMNS = 2
 
 
 class Field(NamedTuple):
-    partners: F32x2  # (vertices, dimensions): where the other ends of the edges are
-    table: I32x2  # (tiles * SLOTS, TILE): the other ends of the drawn edges
+    """All that acts on the vertices in a step."""
+
+    partners: F32x2  # (vertices, dimensions): the positions that edges lead to
+    drawn: I32x2  # (tiles * SLOTS, TILE): the partner at the other end of each drawn edge
     pool: F32x2  # (dimensions, size + TILE): shuffled positions, so that a contiguous run is a random sample
-    density: F32x2  # (vertices, 2): each one's factors in densMAP's gradient; empty without it
+    density: F32x2  # (vertices, DENSITY_COLUMNS); empty without densMAP
     curve: Curve
-    shares_negatives: int  # whether the pool is instead one run a sample, the same for all vertices
+    shares_negatives: int  # whether the pool instead holds one run for each push, which every tile meets
 
 
 class Step(NamedTuple):
     number: int
-    salt: int
+    salt: int  # chooses the runs of the pool
     n_pushes: int
-    pull: float  # the step size for each sample
+    pull: float
     push: float
     momentum: float
     core: float
-    density: float
-
-
-@helper
-def attraction(square: Lanes, curve: Curve) -> Lanes:
-    """-d(-log q)/dr / r: times the offset from the other point, it is the force."""
-    power = curve.a * rough_power(square, curve.b)
-    return (-2 * curve.b) * power / (square * (power + 1))
-
-
-@helper
-def repulsion(square: Lanes, curve: Curve, core: float) -> Lanes:
-    """-d(-log(1 - q))/dr / r when `core` is zero. A positive core bounds the force on close pairs."""
-    return (2 * curve.b) / ((square + core) * (curve.a * rough_power(square, curve.b) + 1))
+    has_density: int
 
 
 @helper
@@ -72,111 +55,87 @@ def similarity(square: Lanes, curve: Curve) -> Lanes:
 
 
 @helper
+def attraction(square: Lanes, curve: Curve) -> Lanes:
+    """-d(-log q)/dr / r."""
+    odds = curve.a * rough_power(square, curve.b)
+    return (-2 * curve.b) * odds / (square * (odds + 1))
+
+
+@helper
+def repulsion(square: Lanes, curve: Curve, core: float) -> Lanes:
+    """-d(-log(1 - q))/dr / r when `core` is zero. A positive core bounds the force on close pairs."""
+    odds = curve.a * rough_power(square, curve.b)
+    return (2 * curve.b) / ((square + core) * (odds + 1))
+
+
+@helper
 def _density_force(square: Lanes, curve: Curve, own: F32, others: F32, at: int) -> Lanes:
-    """Both ends' log radii depend on this edge's length; `density` has worked out how much each one matters."""
+    """Both ends' log radii depend on this edge's length, and their factors say how much each one matters.
+
+    The outward bound fades with q, or rows in sparse regions would be flung ever further.
+    """
     q = similarity(square, curve)
     slope = curve.b * (1 - q)
-    by_radius = load(own, at, LANES) + load(others, at, LANES)
-    by_mass = load(own, TILE + at, LANES) + load(others, TILE + at, LANES)
+    by_moment = load(own, BY_MOMENT * TILE + at, LANES) + load(others, BY_MOMENT * TILE + at, LANES)
+    by_mass = load(own, BY_MASS * TILE + at, LANES) + load(others, BY_MASS * TILE + at, LANES)
+    force = q * (by_moment * (1 - slope) + by_mass * slope / square)
     bound = MAX_DENSITY_FORCE / sqrt(square)
-    return least(greatest(q * (by_radius * (1 - slope) + by_mass * slope / square), 0 - bound), bound * q)
+    return least(greatest(force, 0 - bound), bound * q)
 
 
 @helper
-def squared_gap(own: F32, at: int, others: F32, other_at: int, stride: int, n_dimensions: int) -> Lanes:
-    square = splat(MIN_SQUARE, LANES)
-    for axis in range(n_dimensions):
-        offset = load(own, axis * TILE + at, LANES) - load(others, axis * stride + other_at, LANES)
-        square += offset * offset
-    return square
+def _pool_offset(field: Field, step: Step, tile: int, sample: int) -> int:
+    """Where the run of the pool begins that pushes this tile."""
+    n_offsets = field.pool.shape[1] - TILE
+    random_31_bits = mix(step.salt + tile * step.n_pushes + sample) >> 32
+    anywhere = random_31_bits * n_offsets >> 31
+    return sample * TILE if field.shares_negatives else anywhere
 
 
-@helper
-def move(own: F32, at: int, others: F32, other_at: int, stride: int, n_dimensions: int, factor: Lanes) -> None:
-    for axis in range(n_dimensions):
-        position = load(own, axis * TILE + at, LANES)
-        store(own, axis * TILE + at, position + factor * (position - load(others, axis * stride + other_at, LANES)))
-
-
-@helper
-def load_tile(rows: F32x2, tile: int, n_columns: int, out: F32) -> None:
-    """Transpose a tile's rows, so that each column is a run of lanes."""
-    for lane in range(TILE):
-        for column in range(n_columns):
-            out[np.uint64(column * TILE + lane)] = element(rows, (tile * TILE + lane) * n_columns + column)
-
-
-@helper
-def gather(rows: F32x2, table: I32x2, slot: int, n_columns: int, out: F32) -> None:
-    """`load_tile` for the other ends of one slot's edges."""
-    for lane in range(TILE):
-        start = element(table, slot * TILE + lane) * n_columns
-        for column in range(n_columns):
-            out[np.uint64(column * TILE + lane)] = element(rows, start + column)
-
-
-@variants([2, ANY_DIMENSION])
+@variants(COMPILED_DIMENSIONS)
 def advance(fixed_dimensions: int) -> Callable[..., None]:
     def advance(field: Field, old: F32x2, new: F32x2, step: Step, first: int, last: int) -> None:
-        """`new` comes in holding the positions before `old`, which give the momentum."""
-        d = fixed_dimensions if fixed_dimensions else old.shape[1]
-        own, others = scratch(d * TILE, np.float32), scratch(d * TILE, np.float32)
-        own_density, other_density = scratch(2 * TILE, np.float32), scratch(2 * TILE, np.float32)
-        pool, stride, curve = field.pool, field.pool.shape[1], field.curve
+        """Move the tiles `first` to `last`. `new` comes in holding the positions before `old`, for the momentum."""
+        n_axes = fixed_dimensions if fixed_dimensions else old.shape[1]
+        own = scratch(n_axes * TILE, np.float32)
+        others = scratch(n_axes * TILE, np.float32)
+        own_density = scratch(DENSITY_COLUMNS * TILE, np.float32)
+        other_density = scratch(DENSITY_COLUMNS * TILE, np.float32)
+        pool = field.pool
+        pool_size = pool.shape[1]
+        curve = field.curve
+
         for tile in range(first, last):
-            load_tile(old, tile, d, own)
-            if step.density:
-                load_tile(field.density, tile, 2, own_density)
-            pushed = 0
-            for pulled in range(PULLS):
-                slot = tile * SLOTS + (step.number * PULLS + pulled) % SLOTS
-                gather(field.partners, field.table, slot, d, others)
-                if step.density:
-                    gather(field.density, field.table, slot, 2, other_density)
-                while pushed * PULLS < (pulled + 1) * step.n_pushes:
-                    anywhere = (mix(step.salt + tile * step.n_pushes + pushed) >> 32) * (stride - TILE) >> 31
-                    start = pushed * TILE if field.shares_negatives else anywhere
+            load_tile(old, tile, n_axes, own)
+            if step.has_density:
+                load_tile(field.density, tile, DENSITY_COLUMNS, own_density)
+            n_pushed = 0
+            for n_pulled in range(PULLS):
+                slot = tile * SLOTS + (step.number * PULLS + n_pulled) % SLOTS
+                gather(field.partners, field.drawn, slot, n_axes, others)
+                if step.has_density:
+                    gather(field.density, field.drawn, slot, DENSITY_COLUMNS, other_density)
+
+                # Each pull follows an equal share of the pushes.
+                while n_pushed * PULLS < (n_pulled + 1) * step.n_pushes:
+                    start = _pool_offset(field, step, tile, n_pushed)
                     for at in range(0, TILE, LANES):
-                        square = squared_gap(own, at, pool, start + at, stride, d)
-                        move(own, at, pool, start + at, stride, d, step.push * repulsion(square, curve, step.core))
-                    pushed += 1
+                        square = squared_gap(own, at, pool, start + at, pool_size, n_axes)
+                        push = step.push * repulsion(square, curve, step.core)
+                        move(own, at, pool, start + at, pool_size, n_axes, push)
+                    n_pushed += 1
+
                 for at in range(0, TILE, LANES):
-                    square = squared_gap(own, at, others, at, TILE, d)
+                    square = squared_gap(own, at, others, at, TILE, n_axes)
                     force = attraction(square, curve)
-                    if step.density:
+                    if step.has_density:
                         force += _density_force(square, curve, own_density, other_density, at)
-                    move(own, at, others, at, TILE, d, step.pull * force)
+                    move(own, at, others, at, TILE, n_axes, step.pull * force)
+
             for lane in range(TILE):
-                for axis in range(d):
-                    at = (tile * TILE + lane) * d + axis
+                for axis in range(n_axes):
+                    at = (tile * TILE + lane) * n_axes + axis
                     drift = step.momentum * (element(old, at) - element(new, at))
                     put(new, at, element(own, axis * TILE + lane) + drift)
 
     return advance
-
-
-@kernel
-def fill_pool(positions: F32x2, shuffled: I32, pool: F32x2, start: int, first: int, last: int) -> None:
-    n_dimensions, size = pool.shape
-    for axis in range(n_dimensions):
-        at = (start + first) % len(shuffled)
-        for place in range(first, last):
-            put(pool, axis * size + place, element(positions, element(shuffled, at) * n_dimensions + axis))
-            at = at + 1 if at + 1 < len(shuffled) else 0
-
-
-@kernel
-def draw_edges(edges: Csr, degrees: F32, identities: I32, table: I32x2, salt: int, first: int, last: int) -> None:
-    """Fill each vertex's slots in proportion to weight, by systematic sampling. Padding draws vertex 0."""
-    drawn = scratch(2 * SLOTS, np.int32)
-    for vertex in range(first * TILE, last * TILE):
-        random = mix(salt + identities[vertex]) if vertex < len(degrees) else 0
-        store(drawn, 0, splat(np.int32(0), SLOTS))
-        if vertex < len(degrees) and degrees[vertex] > 0:
-            reached, scale = np.float32(random >> 40) * np.float32(2.0**-23), np.float32(SLOTS) / degrees[vertex]
-            for at in range(edges.indptr[vertex], edges.indptr[vertex + 1]):  # later edges overwrite the excess
-                store(drawn, min(int(reached), SLOTS), splat(element(edges.indices, at), SLOTS))
-                reached += element(edges.data, at) * scale
-        origin = vertex // TILE * SLOTS * TILE + vertex % TILE
-        for slot in range(SLOTS):
-            put(table, origin + slot * TILE, element(drawn, (random + slot * SLOT_STRIDE) & (SLOTS - 1)))

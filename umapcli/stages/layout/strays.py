@@ -8,31 +8,43 @@ from umapcli.numerics import parallel
 CENTRAL_SHARE = 0.99
 # Past the central rows by this share of their extent, positions are compressed into as much again.
 FREE_MARGIN = 0.15
+# Rows without edges lie below the rest by this share of the picture's height.
 ASIDE_MARGIN = 0.15
 
 
-def draw_in_strays(positions: NDArray[np.float32], sample: NDArray[np.float32]) -> None:
+def draw_in(positions: NDArray[np.float32], sample: NDArray[np.float32]) -> None:
     """Compress, in place and keeping their order, positions far outside the central rows of `sample`."""
     n_outer = int(len(sample) * (1 - CENTRAL_SHARE) / 2)
+    if n_outer == 0:
+        return
+    central_ranks = [n_outer, len(sample) - 1 - n_outer]
 
     def compress(axis: int) -> None:
-        ranks = [n_outer, len(sample) - 1 - n_outer]
-        low, high = np.partition(sample[:, axis], ranks)[ranks]
-        margin, column = np.float32(FREE_MARGIN) * (high - low), positions[:, axis]
-        strays = np.flatnonzero((column < low - margin) | (column > high + margin))
-        edge = np.clip(column[strays], low - margin, high + margin)
-        excess = column[strays] - edge
-        column[strays] = edge + margin * excess / (margin + np.abs(excess))
+        low, high = np.partition(sample[:, axis], central_ranks)[central_ranks]
+        margin = np.float32(FREE_MARGIN) * (high - low)
+        values = positions[:, axis]
+        strays = np.flatnonzero((values < low - margin) | (values > high + margin))
+        border = np.clip(values[strays], low - margin, high + margin)
+        excess = values[strays] - border
+        values[strays] = border + margin * excess / (margin + np.abs(excess))
 
-    if n_outer:
-        parallel.each(compress, range(positions.shape[1]))
+    parallel.each(compress, range(positions.shape[1]))
 
 
-def beside(others: NDArray[np.float32], shares: NDArray) -> NDArray[np.float32]:
-    """Points at those shares of the way along a line below the others, where nobody takes them for members."""
-    others = others if len(others) else np.zeros((1, others.shape[1]), np.float32)
-    low, high = (np.array([pick(column) for column in others.T]) for pick in (np.min, np.max))
-    line, sizes = np.tile((low + high) / 2, (len(shares), 1)), np.maximum(high - low, 1)
-    line[:, 0] = low[0] + shares * sizes[0]
-    line[:, -1] = low[-1] - ASIDE_MARGIN * sizes[-1] * (1 if len(low) > 1 else 1 + shares)
+def line_beside(others: NDArray[np.float32], count: int) -> NDArray[np.float32]:
+    """So many evenly spaced points on a line below the others, where nobody takes them for members of a group."""
+    n_dimensions = others.shape[1]
+    if len(others) == 0:
+        others = np.zeros((1, n_dimensions), np.float32)
+    low = np.array([axis.min() for axis in others.T])
+    high = np.array([axis.max() for axis in others.T])
+    extent = np.maximum(high - low, 1)
+    shares = (np.arange(count) + 0.5) / count
+
+    line = np.tile((low + high) / 2, (count, 1))
+    if n_dimensions == 1:
+        line[:, 0] = low[0] - ASIDE_MARGIN * extent[0] * (1 + shares)
+    else:
+        line[:, 0] = low[0] + shares * extent[0]
+        line[:, -1] = low[-1] - ASIDE_MARGIN * extent[-1]
     return line

@@ -16,7 +16,7 @@ from umapcli.types import JsonDict, Matrix
 class Model:
     names: list[str] | None  # of the features
     n_features: int
-    names_are_genes: bool
+    names_are_genes: bool  # if so, new rows may lack some, which count as zero
     preparation: Preparation
     metric: FittedMetric
     points: Matrix  # the training rows as the metric transforms them

@@ -1,0 +1,53 @@
+"""What follows from the options for one graph: the number of epochs, the curve and the schedule."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from umapcli.artifacts import Graph
+from umapcli.options.groups import LayoutOptions
+from umapcli.options.values import flatten
+from umapcli.stages.layout.curve import Curve, in_layout_units, unit_curve
+from umapcli.stages.layout.schedule import STEPS_PER_EPOCH, Schedule
+from umapcli.types import JsonDict
+
+# Up to so many rows, so many epochs.
+EPOCHS_BY_SIZE = {10_000: 400, 200_000: 300, math.inf: 200}
+# densMAP has more to do.
+DENSMAP_EPOCH_FACTOR = 1.4
+# On a line every pair that passes collides, which heats the layout.
+ONE_DIMENSION_RATE = 0.5
+
+
+class LayoutPlan(NamedTuple):
+    options: LayoutOptions
+    n_epochs: int
+    curve: Curve  # in units of `spread`
+    schedule: Schedule
+
+    @property
+    def n_steps(self) -> int:
+        return self.n_epochs * STEPS_PER_EPOCH
+
+    @property
+    def parameters(self) -> JsonDict:
+        curve = in_layout_units(self.curve, self.options.spread)
+        knots = {f"schedule_{name}": list(values) for name, values in self.schedule._asdict().items()}
+        return flatten(self.options) | curve._asdict() | {"n_epochs": self.n_epochs} | knots
+
+
+def plan_layout(graph: Graph, options: LayoutOptions, n_dimensions: int) -> LayoutPlan:
+    n_epochs = _resolve_epochs(options, graph.rows.count)
+    largest_component = int(np.diff(graph.adjacency.component_starts).max())
+    schedule = Schedule().shortened(n_epochs)
+    schedule = schedule.scaled(options, rate_share=ONE_DIMENSION_RATE if n_dimensions == 1 else 1)
+    schedule = schedule.with_guide_for(largest_component)
+    return LayoutPlan(options, n_epochs, unit_curve(options.min_dist, options.spread), schedule)
+
+
+def _resolve_epochs(options: LayoutOptions, n_rows: int) -> int:
+    if options.n_epochs is not None:
+        return options.n_epochs
+    n_epochs = next(epochs for size, epochs in EPOCHS_BY_SIZE.items() if n_rows <= size)
+    return round(n_epochs * DENSMAP_EPOCH_FACTOR) if options.densmap else n_epochs

@@ -1,0 +1,139 @@
+"""Placing one batch of new rows in a model's layout."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from umapcli.numerics.csr import Csr
+from umapcli.options.groups import LayoutOptions
+from umapcli.options.values import inherit
+from umapcli.stages import stage_rng
+from umapcli.stages.graph.calibration import memberships
+from umapcli.stages.layout import strays
+from umapcli.stages.layout.curve import unit_curve
+from umapcli.stages.layout.descent import Problem, descend
+from umapcli.stages.layout.schedule import Schedule
+from umapcli.stages.metrics.fitted import MetricSpec
+from umapcli.stages.neighbors import cells, duplicates, finder
+from umapcli.stages.transform import novelty
+from umapcli.stages.transform.known_rows import KnownRows
+from umapcli.stages.transform.model import Model
+from umapcli.types import Matrix
+
+# New rows start beside their neighbours, so they need only a few steps, from the cool end of the schedule.
+N_STEPS = 64
+FROM_PROGRESS = 0.7
+# So many of a new row's nearest neighbours choose where it starts.
+MAX_VOTERS = 16
+
+
+class Placed(NamedTuple):
+    positions: NDArray[np.float32]  # (n, d)
+    novelty: NDArray[np.float32]  # (n,)
+    is_far: NDArray[np.bool_]  # (n,)
+
+    @classmethod
+    def empty(cls, n_rows: int, n_dimensions: int) -> "Placed":
+        """With the novelty of training rows: none."""
+        positions = np.empty((n_rows, n_dimensions), np.float32)
+        return cls(positions=positions, novelty=np.zeros(n_rows, np.float32), is_far=np.zeros(n_rows, bool))
+
+    def put(self, rows: slice | NDArray[np.int64], some: "Placed") -> None:
+        self.positions[rows] = some.positions
+        self.novelty[rows] = some.novelty
+        self.is_far[rows] = some.is_far
+
+
+class Nearest(NamedTuple):
+    """The training rows nearest to each new row."""
+
+    rows: NDArray[np.int32]  # (n, k - 1); -1 pads
+    distances: NDArray[np.float32]  # (n, k - 1), ascending; infinite where rows share nothing
+
+
+class Placer:
+    """A model made ready for use. It does not change afterwards, so all threads can share it."""
+
+    def __init__(self, model: Model, metric: MetricSpec, seed: int) -> None:
+        parameters = model.lineage.parameters
+        self.points = model.metric.points(model.points, metric.function)
+        self.far_distance = novelty.unusual_distance(model.spacing, model.cells.members)
+        self._model = model
+        self._seed = seed
+        self._index = cells.build_index(self.points, model.cells)
+        self._known_rows = KnownRows(self.points)
+        self._k = max(parameters["n_neighbors"], 2)
+        self._local_connectivity = parameters["local_connectivity"]
+
+        options = inherit(LayoutOptions(), parameters)
+        progress = FROM_PROGRESS + (1 - FROM_PROGRESS) * np.arange(N_STEPS) / N_STEPS
+        self._curve = unit_curve(options.min_dist, options.spread)
+        self._steps = Schedule().scaled(options).steps(progress, self._curve)
+        self._spread = np.float32(options.spread)
+        self._anchors = model.coordinates / self._spread
+        self._aside = strays.line_beside(self._anchors, 1)[0]
+
+    def place(self, block: Matrix) -> Placed:
+        """For rows with the model's columns. One that equals a training row gets that row's coordinates."""
+        model = self._model
+        queries = model.metric.transform(model.preparation.apply(block))
+        fingerprints = duplicates.fingerprints(self.points._replace(rows=queries))
+        equal_rows = self._known_rows.find(queries, fingerprints.salts)
+        is_known = equal_rows >= 0
+        if not is_known.any():
+            return self._place_unseen(queries, fingerprints)
+
+        placed = Placed.empty(len(is_known), model.coordinates.shape[1])
+        placed.positions[is_known] = model.coordinates[equal_rows[is_known]]
+        unseen = np.flatnonzero(~is_known)
+        if len(unseen):
+            their_fingerprints = fingerprints._replace(hashes=fingerprints.hashes[unseen])
+            placed.put(unseen, self._place_unseen(queries[unseen], their_fingerprints))
+        return placed
+
+    def _place_unseen(self, queries: Matrix, fingerprints: duplicates.Fingerprints) -> Placed:
+        nearest = self._search(queries, fingerprints)
+        positions = self._settle(nearest, fingerprints.salts)
+        positions[np.isinf(nearest.distances[:, 0])] = self._aside
+        scores = novelty.novelty(nearest.rows, nearest.distances, self._model.spacing).astype(np.float32)
+        is_far = (scores > self._model.far_above) | (novelty.mean_finite(nearest.distances) > self.far_distance)
+        return Placed(positions=positions * self._spread, novelty=scores, is_far=is_far)
+
+    def _search(self, queries: Matrix, fingerprints: duplicates.Fingerprints) -> Nearest:
+        metric = self._model.metric
+        salts = fingerprints.salts
+        candidates = self._index.shortlist(queries, salts, self._k + finder.SPARE_CANDIDATES).rows()
+        rows, scores = finder.best_of(self.points, queries, salts, candidates, self._k - 1)
+        distances = metric.distances(scores)
+        if metric.definition.zero_is_void:
+            distances[fingerprints.is_zero] = np.inf
+        return Nearest(rows, distances)
+
+    def _settle(self, nearest: Nearest, salts: NDArray[np.int32]) -> NDArray[np.float32]:
+        """Descend along each row's edges into the fixed layout. The salts come from the rows' own values."""
+        n_rows, n_neighbors = nearest.rows.shape
+        with_own_column = np.pad(nearest.distances, [(0, 0), (1, 0)])
+        weights = memberships(with_own_column, self._local_connectivity)[:, 1:]
+        rows = np.maximum(nearest.rows, 0)  # padding has no weight
+        problem = Problem(
+            edges=Csr(indptr=np.arange(n_rows + 1) * n_neighbors, indices=rows.ravel(), data=weights.ravel()),
+            degrees=np.cumsum(weights, axis=1)[:, -1].copy(),  # unlike `sum`, adds in one order for any shape
+            identities=salts,
+            curve=self._curve,
+            anchors=self._anchors,
+        )
+        start = _most_central(self._anchors[rows], weights)
+        return descend(start, problem, self._steps, stage_rng(self._seed, "transform"))
+
+
+def _most_central(positions: NDArray[np.float32], weights: NDArray[np.float32]) -> NDArray[np.float32]:
+    """Of each row's neighbours, the one that the others lie closest to. Their mean may fall between two groups."""
+    n_rows, n_neighbors, _ = positions.shape
+    axes = np.moveaxis(positions, 2, 0)
+    costs = np.zeros((n_rows, n_neighbors), np.float32)
+    for voter in range(min(n_neighbors, MAX_VOTERS)):
+        squares = sum(np.square(axis - axis[:, voter, None]) for axis in axes)
+        costs += weights[:, voter, None] * np.sqrt(squares)
+    chosen = np.where(weights > 0, costs, np.inf).argmin(axis=1)
+    return positions[np.arange(n_rows), chosen]
