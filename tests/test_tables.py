@@ -140,8 +140,8 @@ def test_columns_that_cannot_be_embedded_are_refused(cli):
 
 def test_a_kept_pattern_reserves_its_columns_but_a_bare_star_does_not():
     path = saved(frame_of(MATRIX, qc_a=MATRIX[:, 0], qc_b=MATRIX[:, 1]), "csv")
-    assert opened(path, keep="qc_*").choose(MatrixRequest()).columns == FEATURES
-    assert opened(path, keep="*").choose(MatrixRequest()).columns == ["qc_a", "qc_b", *FEATURES]
+    assert features_of(path, keep="qc_*").names == FEATURES
+    assert features_of(path, keep="*").names == ["qc_a", "qc_b", *FEATURES]
 
 
 @pytest.mark.parametrize("genes", [named("g", N), drawn(1, 10**5, False).tolist()], ids=["symbols", "numbers"])

@@ -96,8 +96,10 @@ def split_line(text: str, separator: str) -> list[str]:
     text = _trimmed(text, separator)
     if '"' not in text:
         return _split_plainly(text, separator)
-    matches = _field_pattern(separator).findall(text + separator)
-    return [quoted.replace('""', '"') or escaped.replace('\\"', '"') or plain for quoted, escaped, plain in matches]
+    end = _end_of_quotes(text, separator)
+    matches = _field_pattern(separator).findall(text[:end] + separator)
+    fields = [quoted.replace('""', '"') or escaped.replace('\\"', '"') or plain for quoted, escaped, plain in matches]
+    return fields + _split_plainly(text[end + 1 :], separator) if end < len(text) else fields
 
 
 def are_rows(texts: list[str], separator: str) -> bool:
@@ -236,10 +238,15 @@ def _take_quoted_lines(taken: list[Line], queue: _LineQueue, separator: str) -> 
 
 def _ends_in_quotes(text: str, separator: str) -> bool:
     text = _trimmed(text, separator)
-    for field in _field_pattern(separator).finditer(text + separator):
+    for field in _field_pattern(separator).finditer(text[: _end_of_quotes(text, separator)] + separator):
         if field["plain"] and '"' in field["plain"] and UNCLOSED_FIELD.fullmatch(text, field.start()):
             return True
     return False
+
+
+def _end_of_quotes(text: str, separator: str) -> int:
+    """Where the field with the last quote ends. The rest of the line can be split the quick way."""
+    return (text + separator).index(separator, text.rindex('"'))
 
 
 def _trimmed(text: str, separator: str) -> str:

@@ -10,7 +10,7 @@ from umapcli.errors import InputError
 from umapcli.io import delimited
 from umapcli.io.delimited import COMMENT, Row
 from umapcli.io.tables import header
-from umapcli.io.tables.table import check_distinct, head_rows_for
+from umapcli.io.tables.table import check_distinct, head_rows_for, shortened
 from umapcli.options.reading import ReadOptions
 
 # However few rows that is, no more text than this is read to open a file.
@@ -18,7 +18,6 @@ MAX_HEAD_LENGTH = 4 << 20
 MIN_HEAD_ROWS = 8
 # How Excel is told the separator.
 SEPARATOR_HINT = re.compile(r"sep=.?", re.I)
-SHOWN_LENGTH = 40
 
 
 class Dialect(NamedTuple):
@@ -167,5 +166,4 @@ def _completed(names: list[str] | None, rows: list[Row], width: int) -> list[str
 
 
 def _shown(row: Row, separator: str) -> str:
-    text = separator.join(row.fields[:SHOWN_LENGTH])
-    return repr(text if len(text) <= SHOWN_LENGTH else text[:SHOWN_LENGTH] + "...")
+    return repr(shortened(separator.join(row.fields)))

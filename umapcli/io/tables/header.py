@@ -8,8 +8,9 @@ from umapcli.io import delimited
 from umapcli.io.delimited import HEAD_LINES, Row
 from umapcli.io.tables import numerals, text_vectors
 
-# A wide table is judged by its first columns.
+# A wide table is judged by its first columns, and a column by its first values.
 MAX_COLUMNS = 200
+VALUES_JUDGED = 7
 # So many numbers are seldom in order by chance.
 MIN_SERIES_LENGTH = 5
 # A row of so few whole numbers may count 0, 1, 2 by chance.
@@ -21,7 +22,7 @@ class _Column(NamedTuple):
     below: list[str]  # without missing values
 
     def holds_numbers(self) -> bool:
-        shown = self.below[:HEAD_LINES]
+        shown = self.below[:VALUES_JUDGED]
         return 2 * sum(map(_is_value, shown)) > len(shown)
 
     def has_word_on_top(self) -> bool:
@@ -30,7 +31,7 @@ class _Column(NamedTuple):
 
 def is_evident(rows: list[Row]) -> bool:
     """Whether the first row has words above most of the columns of numbers."""
-    numeric = [column for column in _columns(rows) if column.holds_numbers()]
+    numeric = [column for column in _columns(rows[:HEAD_LINES]) if column.holds_numbers()]
     return 2 * sum(column.has_word_on_top() for column in numeric) > len(numeric)
 
 

@@ -1,12 +1,12 @@
 """A table as an input: its matrix is one vector column, or many numeric ones."""
 
-import fnmatch
 from functools import cached_property
 from pathlib import Path
 
 from umapcli.errors import InputError
-from umapcli.io.source import LoadedMatrix, MatrixChoice, MatrixInfo, MatrixRequest, Source
-from umapcli.io.tables import features, ids, numerals, text_vectors, vector_columns
+from umapcli.io.selecting.rows import EVERYTHING_ELSE
+from umapcli.io.source import LoadedMatrix, MatrixChoice, MatrixInfo, MatrixRequest, Source, names_like, offered
+from umapcli.io.tables import doubts, features, ids, numerals, text_vectors, vector_columns, whole_numbers
 from umapcli.io.tables.features import Selection
 from umapcli.io.tables.table import Table
 from umapcli.io.tables.vector_columns import VectorColumn
@@ -18,8 +18,6 @@ from umapcli.types import Column
 
 # The name of the matrix that the numeric columns make.
 WIDE = "columns"
-# As --keep, this means whatever is not embedded.
-ALL_OTHERS = "*"
 MAX_NAMES_IN_NOTE = 20
 
 
@@ -64,7 +62,7 @@ class TableSource(Source):
         wanted = self._wanted(request)
         if wanted:
             return self._take_named(wanted, request)
-        reserved = set() if self.select.transpose else self._reserved(request)
+        reserved = self._reserved(request)
         column = None if self.select.use == WIDE else self._best_vectors(reserved, request)
         if column is None:
             return self._take_numeric(reserved, request)
@@ -90,22 +88,14 @@ class TableSource(Source):
         patterns = split_names(self.select.columns or self.select.use)
         if patterns:
             return [] if patterns == [WIDE] and self.select.use == WIDE else self.matching(patterns, self.table.names)
-        if request.features and not self.select.transpose:
-            present = set(self.table.names)
-            missing = [name for name in request.features if name not in present]
-            if missing:
-                raise self.error(
-                    f"the model needs the column {listed(map(repr, missing))}. Add it, or correct its name."
-                )
+        if request.features:
+            self.require_columns(request.features, self.table.names)
             return request.features
         return [request.selection] if request.selection and request.selection in self._vectors else []
 
     def _reserved(self, request: MatrixRequest) -> set[str]:
         """The columns that are in another use."""
-        patterns = [pattern for pattern in split_names(self.select.keep) if pattern != ALL_OTHERS]
-        names = {self.select.id, request.target, *request.reserved, *(test.column for test in self.select.conditions)}
-        for pattern in patterns:
-            names.update([pattern] if pattern in self.table.names else fnmatch.filter(self.table.names, pattern))
+        names = {self.select.id, request.target, *request.reserved}
         return {name for name in self.table.names if name in names}
 
     def _read_ahead(self, request: MatrixRequest, numeric: list[str], textual: list[str]) -> None:
@@ -114,8 +104,8 @@ class TableSource(Source):
         as_typed = [*textual, *self._reserved(request)]
         if self.select.id is None:
             as_typed += ids.likely_columns(self.table)
-        if ALL_OTHERS in split_names(self.select.keep):
-            embedded = set(numeric)
+        if EVERYTHING_ELSE in split_names(self.select.keep):
+            embedded = set(numeric) - whole_numbers.excluded_by_name(self.table)
             as_typed += [name for name in self.table.names if name not in embedded]
         self.table.read_ahead([name for name in numeric if name in head.numbers], as_typed)
 
@@ -131,7 +121,7 @@ class TableSource(Source):
         ragged = [column for column in free if column.has_fractions or not has_numbers]
         usable = [column for column in regular if column.spelling is None] or regular or ragged
         if len(usable) > 1:
-            names = listed(column.name for column in usable)
+            names = offered([column.name for column in usable])
             raise self.error(f"has several vector columns. Pass --columns one of: {names}")
         return usable[0] if usable else None
 
@@ -154,25 +144,22 @@ class TableSource(Source):
                     f"column {name!r} holds {self.table.type_of(name)}. "
                     "Give --columns only numeric columns, or one vector column."
                 )
-            misfit = self.table.misfit(name)
-            if misfit:
-                remedy = (
-                    features.decimal_remedy(self.table, name) or "Correct it, or leave the column out of --columns."
-                )
-                raise self.error(f"{features.describe_misfit(self.table, name, misfit)}. {remedy}")
+            if self.table.misfit(name):
+                remedy = doubts.decimal_remedy(self.table, name) or "Correct it, or leave the column out of --columns."
+                raise self.error(f"{doubts.describe_misfit(self.table, name)}. {remedy}")
         return MatrixChoice(self._describe_wide(names), notes=self.table.notes, kind="table", columns=names)
 
     def _take_numeric(self, reserved: set[str], request: MatrixRequest) -> MatrixChoice:
         head = self.table.head()
         self._read_ahead(request, list(head.numbers), list(head.texts))
         selection = self._select(reserved.union(self._find_ids()), request)
-        doubts = self._describe_doubts(selection)
+        described = self._describe_doubts(selection)
         if not selection.names:
             names = listed(self.table.names)
             advice = (
                 f"no numeric or vector column to embed among: {names}. Name some with --columns, or check the file."
             )
-            raise self.error(doubts[0] if doubts else advice)
+            raise self.error(described[0] if described else advice)
         embedded = set(selection.names)
         left_out = [repr(name) for name in self.table.names if name not in embedded]
         note = f"Using {counted(len(selection.names), 'numeric column')}"
@@ -182,7 +169,7 @@ class TableSource(Source):
             notes=(*self.table.notes, note),
             kind="table",
             columns=selection.names,
-            doubts=doubts,
+            doubts=described,
         )
 
     def _select(self, reserved: set[str], request: MatrixRequest) -> Selection:
@@ -193,13 +180,15 @@ class TableSource(Source):
         return features.select(self.table, reserved)
 
     def _describe_doubts(self, selection: Selection) -> tuple[str, ...]:
-        if not selection.doubts:
+        """Decimal commas are refused at once, as they leave no values to go on with."""
+        if not selection.doubtful:
             return ()
-        first, fact = next(iter(selection.doubts.items()))
-        remedy = features.decimal_remedy(self.table, first)
+        first = selection.doubtful[0]
+        remedy = doubts.decimal_remedy(self.table, first)
         if remedy:
-            raise self.error(f"{fact}. {remedy}")
-        return (features.describe_doubts(self.table, selection, split_names(self.select.keep)),)
+            raise self.error(f"{doubts.describe_misfit(self.table, first)}. {remedy}")
+        kept = None if self.select.transpose else split_names(self.select.keep)
+        return (doubts.describe(self.table, selection, kept),)
 
     def _find_ids(self) -> list[str]:
         select = self.select
@@ -210,7 +199,7 @@ class TableSource(Source):
                 found = ids.find_for_features(self.table)
             else:
                 patterns = split_names(select.columns)
-                embedded = {name for pattern in patterns for name in fnmatch.filter(self.table.names, pattern)}
+                embedded = {name for pattern in patterns for name in names_like(pattern, self.table.names)}
                 found = ids.find(self.table, bool(self._vectors), embedded.union(patterns))
             self._id_names[select.columns] = found
         return self._id_names[select.columns]

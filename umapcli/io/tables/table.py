@@ -19,6 +19,7 @@ from umapcli.types import Column
 MAX_HEAD_ROWS = 256
 MIN_HEAD_ROWS = 24
 HEAD_VALUES = 1 << 15
+SHOWN_LENGTH = 40
 
 
 def head_rows_for(n_columns: int) -> int:
@@ -29,6 +30,11 @@ def check_distinct(names: list[str], place: Path | str) -> None:
     if len(set(names)) < len(names):
         repeated = Counter(names).most_common(1)[0][0]
         raise InputError(f"{place}: several columns are called {repeated!r}. Give each its own name.")
+
+
+def shortened(text: str) -> str:
+    """For a message."""
+    return text if len(text) <= SHOWN_LENGTH else text[:SHOWN_LENGTH] + "..."
 
 
 def are_whole(values: NDArray) -> NDArray[np.bool_]:
