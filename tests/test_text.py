@@ -120,6 +120,26 @@ def test_names_that_are_numbers(cli):
     assert len(features_of(spectra, header="no").matrix) == N + 1
 
 
+@pytest.mark.parametrize("line", ["r,1,1,2", "sample,0.5,2.5,1.5", "r,5021,77,310"])
+def test_a_first_line_that_could_be_either_is_refused(cli, line):
+    path = written(f"{line}\n" + rows_of(named("r", N), MATRIX, ","))
+    assert "--header no" in cli.follow("run", path, *QUICK)
+
+
+def test_a_first_row_that_starts_with_a_missing_value_is_no_header():
+    assert opened(written(",0.5,0.25\n" + pd.DataFrame(MATRIX).to_csv(index=False, header=False))).n_rows() == N + 1
+
+
+def test_the_decimal_mark_is_offered_only_where_it_helps(cli):
+    assert "--decimal ." in cli.follow("run", written(PLAIN), "--decimal", ",", *QUICK)
+    assert "--decimal" not in cli.follow("run", written(PLAIN.replace(",a,", ',"1,234",')), *QUICK)
+
+
+def test_ids_keep_their_spelling():
+    for ids in ([f" t{at}" for at in range(N)], [f"{at}.10" for at in range(N)], [*named("10", N - 1), "101b"]):
+        assert ids_of(saved(frame_of(MATRIX).set_axis(ids), "csv", index=True)) == ids
+
+
 def test_glove_tokens_may_be_any_punctuation(small_blocks):
     words = ["the", ",", '"', ".", "#", "'s", ";", "|", "-", "nan", *named("w", N - 12), '"so', 'far"']
     found = features_of(written(rows_of(words, MATRIX, " "), "glove.txt"))

@@ -118,8 +118,10 @@ def test_views_and_dictionaries_can_be_kept(cli):
         "category": pa.DictionaryArray.from_arrays(pa.array([0, 1] * 20, pa.uint32()), words),
         "word": pa.array(["a", "b"] * 20, pa.string_view()),
         "bytes": pa.array([b"a", b"b"] * 20, pa.binary_view()),
+        "words": pa.array([["a", "b"]] * N, pa.large_list(pa.string_view())),
+        "record": pa.array([{"word": "a"}] * N, pa.struct({"word": pa.string_view()})),
         "runs": pa.RunEndEncodedArray.from_arrays([10, N], ["a", "b"]),
     }
     pyarrow.feather.write_feather(pa.table(kept | {"v": list(MATRIX)}), "t.arrow")
     output = pq.read_table(cli("run", "t.arrow", "--keep", ",".join(kept), *QUICK, out="out.parquet"))
-    assert output.select(list(kept)).to_pydict() == pa.table(kept).to_pydict()
+    assert output.take(np.arange(N)).select(list(kept)).to_pydict() == pa.table(kept).to_pydict()

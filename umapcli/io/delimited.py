@@ -275,16 +275,3 @@ def _field_pattern(separator: str) -> re.Pattern[str]:
 
 def _is_gzipped(path: Path) -> bool:
     return path.name.lower().endswith(".gz")
-
-
-def lines(path: Path, skipped: int = 0) -> Iterator[tuple[int, str]]:
-    found = read_lines(path, skipped)
-    return ((number, text.rstrip("\r\n")) for number, text in found if text.strip(SEPARATORS + "\r\n"))
-
-
-def cells(line: str, separator: str) -> list[str]:
-    return split_line(line, separator)
-
-
-def separator(path: Path, head: list[str]) -> str:
-    return find_separator(path)

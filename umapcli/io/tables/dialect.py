@@ -52,10 +52,10 @@ def detect(path: Path, options: ReadOptions) -> Dialect:
         names = _names_in_comment(comment, width)
     is_said = names is not None or options.header is not None
     notes = () if is_said else (f"Line {rows[0].line} is read as data, as it is like the lines below it.",)
+    is_padded = all(map(_is_padded, [names or rows[0].fields, *(row.fields for row in rows)]))
     names = _completed(names, rows, width)
     check_distinct(names, path)
     head = [row.fields for row in rows if len(row.fields) == len(names)]
-    is_padded = all(any(field != field.strip() for field in fields[:2]) for fields in head)
     if is_padded:
         head = [[field.strip() for field in fields] for fields in head]
     return Dialect(separator, names, first_line=rows[0].line, head=head, is_padded=is_padded, notes=notes)
@@ -163,6 +163,10 @@ def _completed(names: list[str] | None, rows: list[Row], width: int) -> list[str
     if not any(names[width:]):
         names = names[:width]
     return [name or (f"Unnamed: {position}" if position else "") for position, name in enumerate(names)]
+
+
+def _is_padded(fields: list[str]) -> bool:
+    return len(fields) > 1 and (fields[0].endswith(" ") or fields[1].startswith(" "))
 
 
 def _shown(row: Row, separator: str) -> str:

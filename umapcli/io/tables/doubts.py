@@ -4,7 +4,7 @@ import re
 import shlex
 
 from umapcli.io.source import names_like
-from umapcli.io.tables import whole_numbers
+from umapcli.io.tables import numerals
 from umapcli.io.tables.features import Selection
 from umapcli.io.tables.table import Table, shortened
 from umapcli.report import listed
@@ -40,9 +40,13 @@ def describe_misfit(table: Table, name: str) -> str:
 
 
 def decimal_remedy(table: Table, name: str) -> str | None:
-    """What to do if the column has commas in place of decimal points."""
+    """What to do if the column seems to have the other decimal mark."""
     misfit = table.misfit(name)
-    if misfit is None or not DECIMAL_COMMA.fullmatch(misfit.text) or not whole_numbers.is_whole(table, name):
+    if misfit is None:
+        return None
+    if re.fullmatch(numerals.NUMBER, misfit.text.strip().lower()):
+        return "Remove the points if they separate thousands. For decimal points pass --decimal ."
+    if not DECIMAL_COMMA.fullmatch(misfit.text) or table.head().fractional:
         return None
     if THOUSANDS.fullmatch(misfit.text):
         return "Remove the commas if they separate thousands. For decimal commas pass --decimal ,"

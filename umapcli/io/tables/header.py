@@ -15,6 +15,8 @@ VALUES_JUDGED = 7
 MIN_SERIES_LENGTH = 5
 # A row of so few whole numbers may count 0, 1, 2 by chance.
 MAX_CHANCE_COUNT = 3
+# Of measurements with one decimal, a tenth happen to be whole.
+MAX_WHOLE_SHARE = 0.2
 
 
 class _Column(NamedTuple):
@@ -27,6 +29,11 @@ class _Column(NamedTuple):
 
     def has_word_on_top(self) -> bool:
         return not _is_value(self.top) and not numerals.is_missing(self.top)
+
+    def has_name_above_ids(self) -> bool:
+        """Such as `sample` above S1, S2, S3."""
+        has_digits = [any(map(str.isdigit, text)) for text in self.below]
+        return self.top.strip().isalpha() and self.has_word_on_top() and bool(has_digits) and all(has_digits)
 
 
 def is_evident(rows: list[Row]) -> bool:
@@ -45,16 +52,20 @@ def judge(rows: list[Row]) -> bool | None:
     numeric = [column for column in columns if column.holds_numbers()]
     if not numeric:
         return _judge_words(columns)
-    # pandas and R leave the name of the index empty.
-    if (
-        not columns[0].top
-        and len(columns[0].below) == len(rows) - 1
-        and len(set(rows[0].fields)) == len(rows[0].fields)
-    ):
+    if _has_unnamed_index(rows[0].fields, columns[0]):
         return True
     if any(text_vectors.is_vector(column.below[0]) for column in numeric):
         return not any(text_vectors.is_vector(column.top) for column in numeric)
-    return _judge_numbers(numeric, has_words=len(numeric) < len(columns))
+    verdict = _judge_numbers(numeric, has_words=len(numeric) < len(columns))
+    if verdict is False and any(column.has_name_above_ids() for column in columns):
+        return None
+    return verdict
+
+
+def _has_unnamed_index(fields: list[str], first: _Column) -> bool:
+    """pandas and R leave the name of the index empty. A missing measurement looks much the same."""
+    holds_fractions = first.holds_numbers() and any("." in text for text in first.below)
+    return not first.top and bool(first.below) and not holds_fractions and len(set(fields)) == len(fields)
 
 
 def _judge_words(columns: list[_Column]) -> bool | None:
@@ -77,6 +88,7 @@ def _judge_numbers(columns: list[_Column], has_words: bool) -> bool | None:
     are_distinct = len(set(tops)) == len(tops)
     are_whole = all(column.top.strip().isdecimal() for column in columns)
     is_above_fractions = any(not all(map(float.is_integer, body)) for body in bodies)
+    is_only_whole_row = are_whole and any(tops) and all(_are_mostly_fractions(body) for body in bodies)
     is_counted = are_whole and len(tops) > 1 and tops[0] in (0, 1) and all(b - a == 1 for a, b in pairwise(tops))
     if is_counted:
         return True if is_above_fractions or has_word_on_top or len(tops) > MAX_CHANCE_COUNT else None
@@ -85,7 +97,11 @@ def _judge_numbers(columns: list[_Column], has_words: bool) -> bool | None:
         return True
     is_apart = all(body and not min(body) <= top <= max(body) for top, body in zip(tops, bodies, strict=True))
     may_be_ids = bool(tops) and are_whole and are_distinct and (has_words or is_above_fractions or is_apart)
-    return None if is_series or may_be_ids or has_word_on_top else False
+    return None if is_series or may_be_ids or is_only_whole_row or has_word_on_top else False
+
+
+def _are_mostly_fractions(values: list[float]) -> bool:
+    return sum(map(float.is_integer, values)) <= MAX_WHOLE_SHARE * len(values)
 
 
 def _columns(rows: list[Row]) -> list[_Column]:

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from umapcli.columns import arrow
 from umapcli.columns.names import is_acquisition_time
-from umapcli.io.tables import numerals, text_vectors, whole_numbers
+from umapcli.io.tables import numerals, text_vectors, vector_columns, whole_numbers
 from umapcli.io.tables.table import Table
 from umapcli.io.tables.whole_numbers import ID_NAME, INDEX_NAME
 from umapcli.types import Column
@@ -20,7 +20,7 @@ MAX_WORDS_IN_NAME = 3
 MAX_ROWS_COUNTED_IN_PYTHON = 20_000
 
 
-def find(table: Table, has_vectors: bool, embedded: set[str]) -> list[str]:
+def find(table: Table, embedded: set[str]) -> list[str]:
     """One column, the levels of an index, or none. The values of `embedded` columns make none of them the ids."""
     scalars = _possible_names(table)
     called_id = [name for name in scalars if name.lower() == "id" and not _has_fractions(table, name)]
@@ -34,7 +34,7 @@ def find(table: Table, has_vectors: bool, embedded: set[str]) -> list[str]:
     if not found and len(table.index_names) > 1:
         return _naming_levels(table)
     found = found or _first_unique(table, [*table.index_names, *filter(INDEX_NAME.fullmatch, scalars)])
-    return found or next(_by_values(table, has_vectors, embedded), [])
+    return found or next(_by_values(table, embedded), [])
 
 
 def find_for_features(table: Table) -> list[str]:
@@ -94,12 +94,14 @@ def _naming_levels(table: Table) -> list[str]:
     return levels if len(levels) == 1 else _first_unique(table, levels) or levels
 
 
-def _by_values(table: Table, has_vectors: bool, embedded: set[str]) -> Iterator[list[str]]:
+def _by_values(table: Table, embedded: set[str]) -> Iterator[list[str]]:
     """The columns without repeats that could name the rows, best first."""
     head = table.head()
     first = table.names[0]
     texts = [name for name, values in head.texts.items() if _could_be_names(values)]
-    if first in texts and (not has_vectors or not _is_prose(head.texts[first])) and _is_unique(table, first):
+    # Prose beside a vector is what was embedded, not its name.
+    is_name = first in texts and not (_is_prose(head.texts[first]) and vector_columns.find(table))
+    if is_name and _is_unique(table, first):
         yield [first]
     numeric = [name for name in plain_numeric_names(table) if name not in embedded]
     numbered = whole_numbers.find_ids(table, numeric).evident
@@ -130,7 +132,8 @@ def _is_prose(texts: list[str]) -> bool:
 
 
 def _first_unique(table: Table, names: list[str]) -> list[str]:
-    return next(([name] for name in names if _is_unique(table, name) and not _has_fractions(table, name)), [])
+    unique = (name for name in names if _is_unique(table, name))
+    return next(([name] for name in unique if name in table.index_names or not _has_fractions(table, name)), [])
 
 
 def _is_unique(table: Table, name: str) -> bool:

@@ -15,7 +15,7 @@ from umapcli.types import Column
 MISSING = frozenset({*arrow.MISSING_MARKS, ".", "?", "-"})
 TRUTH_VALUES = {"false": 0.0, "true": 1.0}
 # In lower case, for both Python and Arrow.
-NUMBER = r"[-+]?(([0-9]+\.?[0-9]*|\.[0-9]+)(e[-+]?[0-9]+)?|inf|infinity)"
+NUMBER = r"[-+]?(([0-9]+(\.[0-9]*)?|\.[0-9]+)(e[-+]?[0-9]+)?|inf|infinity)"
 # What a person would take for a number: also 1,5 and 1 234.5, $5, 5% and <0.1.
 NUMERAL = re.compile(
     r"[<>(]? ?[-+\u2212]?[$€£]? ?(\d+([.,' \xa0\u202f]\d{3})*([.,]\d*)?|[.,]\d+)([ed][-+]?\d+)?\s?[-%$€£)]?", re.I

@@ -180,7 +180,7 @@ class TableSource(Source):
         return features.select(self.table, reserved)
 
     def _describe_doubts(self, selection: Selection) -> tuple[str, ...]:
-        """Decimal commas are refused at once, as they leave no values to go on with."""
+        """A wrong decimal mark is refused at once, as it leaves no values to go on with."""
         if not selection.doubtful:
             return ()
         first = selection.doubtful[0]
@@ -200,7 +200,7 @@ class TableSource(Source):
             else:
                 patterns = split_names(select.columns)
                 embedded = {name for pattern in patterns for name in names_like(pattern, self.table.names)}
-                found = ids.find(self.table, bool(self._vectors), embedded.union(patterns))
+                found = ids.find(self.table, embedded.union(patterns))
             self._id_names[select.columns] = found
         return self._id_names[select.columns]
 

@@ -1,6 +1,6 @@
 """Shards with declared types as one table."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -8,7 +8,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from umapcli.columns import arrow
-from umapcli.io.tables import numerals, vectors
+from umapcli.io.tables import casting, numerals, vectors
 from umapcli.io.tables.shards import UNNAMED_INDEX, RowGroup, Shard
 from umapcli.io.tables.table import MAX_HEAD_ROWS, Head, Table, head_rows_for
 from umapcli.numerics import parallel, storage
@@ -62,7 +62,7 @@ class TypedTable(Table):
     def column(self, name: str) -> Column:
         if name not in self._columns:
             kind = self._types[name]
-            chunks = self._each_batch(lambda batch: _conform(batch.arrays[0], kind), [name], COLUMN_BATCH_ROWS)
+            chunks = self._each_batch(lambda batch: casting.conform(batch.arrays[0], kind), [name], COLUMN_BATCH_ROWS)
             column = pa.chunked_array(chunks, kind)
             self._columns[name] = numerals.as_typed(column) if name in self.key_names else column
         return self._columns[name]
@@ -90,7 +90,7 @@ class TypedTable(Table):
         self._each_batch(fill_rows, names, max(MIN_WIDE_BATCH_ROWS, BATCH_VALUES // len(names)))
 
     def each_chunk(self, function: Callable[[pa.Array, int], None], name: str, size: int) -> None:
-        self._each_batch(lambda batch: function(_without_views(batch.arrays[0]), batch.start), [name], size)
+        self._each_batch(lambda batch: function(casting.without_views(batch.arrays[0]), batch.start), [name], size)
 
     def _each_batch(self, function: Callable[[_Batch], Result], names: list[str], size: int) -> list[Result]:
         """Call on all threads."""
@@ -108,7 +108,7 @@ class TypedTable(Table):
             columns = [_numbers_of(array)[:count] for array in batch.arrays[: len(numeric)]]
             blocks.append(np.array(columns, np.float64).reshape(len(numeric), count).T)
             for name, array in zip(textual, batch.arrays[len(numeric) :], strict=True):
-                texts[name] += [text or "" for text in _conform(array[:count], self._types[name]).to_pylist()]
+                texts[name] += [text or "" for text in casting.conform(array[:count], self._types[name]).to_pylist()]
             if batch.start + count == size:
                 break
         return Head(numeric, np.vstack(blocks), texts)
@@ -133,7 +133,7 @@ def _read(placed: _PlacedGroup, names: list[str], size: int) -> Iterator[_Batch]
         return
     done = 0
     for batch in placed.group.read(stored, size):
-        found: Mapping[str, pa.Array] = dict(zip(batch.schema.names, batch.columns, strict=True))
+        found = dict(zip(batch.schema.names, batch.columns, strict=True))
         first = placed.start_in_shard + done
         arrays = [found[name] if name in found else _unstored(shard, name, first, len(batch)) for name in names]
         yield _Batch(placed.start + done, len(batch), arrays)
@@ -158,61 +158,10 @@ def _common_types(shards: list[Shard]) -> dict[str, pa.DataType]:
             declared.setdefault(name, []).append(kind)
     if len(declared.get(UNNAMED_INDEX, shards)) < len(shards):
         del declared[UNNAMED_INDEX]
-    return {name: _common_type(kinds) for name, kinds in declared.items()}
-
-
-def _common_type(kinds: list[pa.DataType]) -> pa.DataType:
-    kinds = [kind for kind in kinds if not pa.types.is_null(kind)] or kinds
-    if all(map(pa.types.is_dictionary, kinds)):
-        # The shards' categories together may outgrow each shard's codes.
-        codes = kinds[0].index_type if len(kinds) == 1 else pa.int32()
-        values = _common_type([kind.value_type for kind in kinds])
-        return pa.dictionary(codes, values, ordered=len(kinds) == 1 and kinds[0].ordered)
-    plain = [_type_without_views(kind.value_type if pa.types.is_dictionary(kind) else kind) for kind in kinds]
-    if all(kind == plain[0] for kind in plain[1:]):
-        return plain[0]
-    try:
-        schemas = [pa.schema({"": getattr(kind, "storage_type", kind)}) for kind in plain]
-        return pa.unify_schemas(schemas, promote_options="permissive").types[0]
-    except (pa.ArrowInvalid, pa.ArrowTypeError):
-        lists = [kind for kind in plain if vectors.element_type(kind)]
-        return pa.large_list(pa.float64()) if lists else pa.large_string()
-
-
-def _type_without_views(kind: pa.DataType) -> pa.DataType:
-    """Most of Arrow's functions, and Parquet, take neither views nor runs."""
-    if isinstance(kind, pa.RunEndEncodedType):
-        return _type_without_views(kind.value_type)
-    if isinstance(kind, vectors.LIST_VIEW_TYPES):
-        return pa.large_list(kind.value_type)
-    if pa.types.is_string_view(kind):
-        return pa.large_string()
-    return pa.large_binary() if pa.types.is_binary_view(kind) else kind
-
-
-def _without_views(array: pa.Array) -> pa.Array:
-    if isinstance(array, pa.DictionaryArray):
-        values = _without_views(array.dictionary)
-        return pa.DictionaryArray.from_arrays(array.indices, values, ordered=array.type.ordered)
-    if isinstance(array, pa.RunEndEncodedArray):
-        import pyarrow.compute as pc
-
-        array = pc.run_end_decode(array)
-    array = vectors.without_views(array)
-    kind = _type_without_views(array.type)
-    return array if array.type == kind else array.cast(kind)
-
-
-def _conform(array: pa.Array, kind: pa.DataType) -> pa.Array:
-    if array.type == kind:
-        return array
-    if array.null_count == len(array):
-        return pa.nulls(len(array), kind)
-    # Integers may be rounded where another shard holds floats.
-    return _without_views(array).cast(kind, safe=not pa.types.is_floating(kind))
+    return {name: casting.common_type(kinds) for name, kinds in declared.items()}
 
 
 def _numbers_of(array: pa.Array) -> NDArray:
     if arrow.is_number(array.type):
         return arrow.to_numpy(array)
-    return numerals.parse(_conform(array, pa.large_string())).values
+    return numerals.parse(casting.conform(array, pa.large_string())).values

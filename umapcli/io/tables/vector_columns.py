@@ -40,6 +40,7 @@ def find(table: Table) -> list[VectorColumn]:
     """Those that have any values."""
     head = table.head()
     names = [name for name in table.names if name not in head.numbers and name not in table.key_names]
+    table.read_ahead(as_typed=[name for name in head.texts if not head.present_texts(name)])
     found = (_from_text(table, name) if name in head.texts else _from_lists(table, name) for name in names)
     return [column for column in found if column]
 

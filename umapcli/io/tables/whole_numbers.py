@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from umapcli.io.tables.table import Head, Table, are_whole
 
 INDEX_NAME = re.compile(
-    r"|#|unnamed: \d+|__index_level_\d+__|index|idx|level_0|row[ _.]?(names?|number|num|no|nr)?", re.I
+    r"|#|unnamed: [\d.]+|__index_level_\d+__|index|idx|level_0|row[ _.]?(names?|number|num|no|nr)?", re.I
 )
 ID_NAME = re.compile(r"(?i:(.*[ _.#-])?(id|uuid|barcode)|event[ _]?(number|num|no))|.*[a-z]I[dD]|#?[FI]ID")
 LABEL_NAME = re.compile(
