@@ -90,6 +90,13 @@ def test_columns_of_large_distinct_counts_are_no_ids():
     assert found.rows.ids is None
 
 
+def test_plink_components_without_a_header():
+    samples = drawn(1000, 9000, False)[:50]
+    found = features_of(saved(frame_of(MATRIX[:50], family=samples, person=samples), "csv", sep=" ", header=False))
+    assert np.array_equal(found.matrix, MATRIX[:50])
+    assert found.rows.ids.to_pylist() == samples.tolist()
+
+
 def test_plink_genotypes():
     samples = drawn(1000, 90_000, False)
     pedigree = {"FID": samples // 50, "IID": samples, "PAT": samples[::-1], "MAT": 0, "SEX": 1, "PHENOTYPE": -9}
@@ -108,8 +115,9 @@ def test_plink_genotypes():
         (measurements(species=COUNTER % 3), ["species"]),
         (measurements(step=COUNTER % 300), ["step"]),
         (frame_of((MATRIX > 0).astype(int), subject=drawn(1000, 9000)[COUNTER // 4]), ["subject"]),
+        (frame_of(MATRIX, price=(10**7 * np.exp(MATRIX[:, 0] + COUNTER / 999)).astype(int)), ["price"]),
     ],
-    ids=["batch", "two", "lone code", "restarting count", "repeated ids"],
+    ids=["batch", "two", "lone code", "restarting count", "repeated ids", "distinct and first"],
 )
 def test_whole_numbers_in_doubt_are_refused_with_options_that_work(cli, suffix, frame, doubtful):
     path = saved(frame, suffix)

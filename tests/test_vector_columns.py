@@ -56,6 +56,19 @@ def test_vectors_do_not_mislead_about_the_separator(spelling, separator, name, c
     assert np.array_equal(features_of(path).matrix, MATRIX)
 
 
+def test_markdown_beside_wrapped_vectors():
+    texts = [f'# Title {at}\n\nSome, "text"\n\n# More' for at in range(N)]
+    found = features_of(saved(pd.DataFrame({"text": texts, "v": list(map(str, MATRIX))}), "csv"), keep="text")
+    assert np.array_equal(found.matrix, MATRIX)
+    assert found.rows.kept["text"].to_pylist() == texts
+
+
+def test_vectors_that_the_separator_cuts_are_refused(cli):
+    lines = "id,v\n" + "".join(f"r{at},{row}\n" for at, row in enumerate(MATRIX.tolist()))
+    assert "Put quotes around" in cli.fails("run", written(lines))
+    assert np.array_equal(features_of(written(lines.replace("[", '"[').replace("]", ']"'))).matrix, MATRIX)
+
+
 @pytest.mark.parametrize("suffix", ["csv", "parquet"])
 @pytest.mark.parametrize("width", [10, 24])
 def test_strings_of_bits(suffix, width):

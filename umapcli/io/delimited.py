@@ -25,6 +25,7 @@ HEAD_LINES = 20
 # The separator is told from at most this much text, or else from a few lines.
 HEAD_LENGTH = 1 << 16
 MIN_HEAD_LINES = 4
+MAX_COMMENT_LINES = 1000
 # Prose does not have the same number of commas on this many lines in a row.
 MIN_LINES_ALIKE = 5
 
@@ -49,7 +50,7 @@ class Row(NamedTuple):
     fields: list[str]
 
 
-def rows(path: Path) -> Iterator[tuple[int, list[str]]]:
+def rows(path: Path) -> Iterator[Row]:
     """The line number and the fields of each row that is not blank."""
     return split_rows(read_lines(path), find_separator(path))
 
@@ -112,6 +113,10 @@ def are_rows(texts: list[str], separator: str) -> bool:
         return separator == "\t" and not first[0].startswith('"[')
     has_numeric_column = any(all(map(holds_numbers, column)) for column in zip(first, *alike, strict=True))
     return has_numeric_column or separator == "\t" or (separator != " " and len(alike) >= MIN_LINES_ALIKE)
+
+
+def starts_like_comment(row: Row) -> bool:
+    return row.fields[0].lstrip().startswith(COMMENT)
 
 
 def holds_numbers(field: str) -> bool:
@@ -178,11 +183,12 @@ def _fit(path: Path, skipped: int, separator: str, named: str) -> _Fit | None:
 
 def sample_rows(path: Path, skipped: int, separator: str) -> list[Row]:
     """The first rows that are no comments."""
-    lines = (line for line in read_lines(path, skipped) if not line.text.lstrip().startswith(COMMENT))
-    head = first_rows(split_rows(lines, separator), MIN_HEAD_LINES, HEAD_LINES, HEAD_LENGTH)
+    found = islice(split_rows(read_lines(path, skipped), separator), MAX_COMMENT_LINES)
+    uncommented = (row for row in found if not starts_like_comment(row))
+    head = first_rows(uncommented, MIN_HEAD_LINES, HEAD_LINES, HEAD_LENGTH)
     if len(head) > 1:
         return head
-    # The rows themselves start like comments, as hashtags and colours do.
+    # The rows themselves start like comments, as hashtags, colours and Markdown do.
     return first_rows(split_rows(read_lines(path, skipped), separator), MIN_HEAD_LINES, HEAD_LINES, HEAD_LENGTH)
 
 

@@ -13,11 +13,13 @@ from umapcli.io.tables import header
 from umapcli.io.tables.table import check_distinct, head_rows_for, shortened
 from umapcli.options.reading import ReadOptions
 
-# However few rows that is, no more text than this is read to open a file.
+# Long rows make the head shorter.
 MAX_HEAD_LENGTH = 4 << 20
 MIN_HEAD_ROWS = 8
 # How Excel is told the separator.
 SEPARATOR_HINT = re.compile(r"sep=.?", re.I)
+VECTOR_START = re.compile(r"\s*[\[{](-?\d[-+\d.eE]*,?)?")
+VECTOR_END = re.compile(r"\s*(-?\d[-+\d.eE]*)?[\]}]\s*")
 
 
 class Dialect(NamedTuple):
@@ -34,12 +36,9 @@ def detect(path: Path, options: ReadOptions) -> Dialect:
     sample = delimited.sample_rows(path, options.skip_lines, separator)
     if not sample:
         raise InputError(f"{path}: the file holds no table. Check the step that wrote it.")
+    _check_vectors_are_quoted(path, sample[-1], separator)
     width = delimited.usual_width(sample)
-    found = delimited.split_rows(delimited.read_lines(path, options.skip_lines), separator)
-    comment, found = _after_comments(found, width)
-    rows = delimited.first_rows(
-        _without_comments(found, width), MIN_HEAD_ROWS, head_rows_for(width) + 1, MAX_HEAD_LENGTH
-    )
+    comment, rows = _read_top(path, options.skip_lines, separator, width)
     if _is_word2vec(rows, separator):
         names = None
         rows = rows[1:]
@@ -74,9 +73,26 @@ def data_rows(path: Path, dialect: Dialect) -> Iterator[Row]:
         yield Row(row.line, row.fields[:width])
 
 
+def _read_top(path: Path, skipped: int, separator: str, width: int) -> tuple[Row | None, list[Row]]:
+    """The last comment above the table, and the table's first rows with any header."""
+    found = delimited.split_rows(delimited.read_lines(path, skipped), separator)
+    comment, found = _after_comments(found, width)
+    count = head_rows_for(width) + 1
+    return comment, delimited.first_rows(_without_comments(found, width), MIN_HEAD_ROWS, count, MAX_HEAD_LENGTH)
+
+
+def _check_vectors_are_quoted(path: Path, row: Row, separator: str) -> None:
+    """Otherwise their first and last numbers would pass for text, and the rest for the whole vector."""
+    if any(map(VECTOR_START.fullmatch, row.fields)) and any(map(VECTOR_END.fullmatch, row.fields)):
+        raise InputError(
+            f"{path}: line {row.line} ({_shown(row, separator)}) has a vector that the separator {separator!r} cuts "
+            "into fields. Put quotes around each vector, or tabs between the columns."
+        )
+
+
 def _is_comment(row: Row, width: int) -> bool:
     """A row of the table's width is a row, even if it starts with a hashtag."""
-    return row.fields[0].lstrip().startswith(COMMENT) and len(row.fields) != width
+    return delimited.starts_like_comment(row) and len(row.fields) != width
 
 
 def _without_comments(rows: Iterator[Row], width: int) -> Iterator[Row]:

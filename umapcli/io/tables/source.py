@@ -53,10 +53,8 @@ class TableSource(Source):
 
     def candidates(self) -> list[MatrixInfo]:
         numeric = list(self.table.head().numbers)
-        return [
-            *map(self._describe_vectors, self._vectors.values()),
-            *([self._describe_wide(numeric)] if numeric else []),
-        ]
+        found = [self._describe_vectors(column) for column in self._vectors.values()]
+        return [*found, self._describe_wide(numeric)] if numeric else found
 
     def choose(self, request: MatrixRequest) -> MatrixChoice:
         wanted = self._wanted(request)
@@ -137,29 +135,33 @@ class TableSource(Source):
             return self._take_vectors(self._vectors[names[0]], request)
         self._read_ahead(request, names, [name for name in names if name in head.texts])
         for name in names:
-            if name not in head.numbers and not (
-                name in head.texts and numerals.are_numbers(self.table.sample_texts(name))
-            ):
-                raise self.error(
-                    f"column {name!r} holds {self.table.type_of(name)}. "
-                    "Give --columns only numeric columns, or one vector column."
-                )
-            if self.table.misfit(name):
-                remedy = doubts.decimal_remedy(self.table, name) or "Correct it, or leave the column out of --columns."
-                raise self.error(f"{doubts.describe_misfit(self.table, name)}. {remedy}")
+            self._check_holds_numbers(name)
         return MatrixChoice(self._describe_wide(names), notes=self.table.notes, kind="table", columns=names)
+
+    def _check_holds_numbers(self, name: str) -> None:
+        head = self.table.head()
+        spells_numbers = name in head.texts and numerals.are_numbers(self.table.sample_texts(name))
+        if name not in head.numbers and not spells_numbers:
+            raise self.error(
+                f"column {name!r} holds {self.table.type_of(name)}. "
+                "Give --columns only numeric columns, or one vector column."
+            )
+        if self.table.misfit(name):
+            remedy = doubts.decimal_remedy(self.table, name) or "Correct it, or leave the column out of --columns."
+            raise self.error(f"{doubts.describe_misfit(self.table, name)}. {remedy}")
 
     def _take_numeric(self, reserved: set[str], request: MatrixRequest) -> MatrixChoice:
         head = self.table.head()
         self._read_ahead(request, list(head.numbers), list(head.texts))
         selection = self._select(reserved.union(self._find_ids()), request)
         described = self._describe_doubts(selection)
+        if described and not selection.names:
+            raise self.error(described[0])
         if not selection.names:
-            names = listed(self.table.names)
-            advice = (
-                f"no numeric or vector column to embed among: {names}. Name some with --columns, or check the file."
+            raise self.error(
+                f"no numeric or vector column to embed among: {listed(self.table.names)}. "
+                "Name some with --columns, or check the file."
             )
-            raise self.error(described[0] if described else advice)
         embedded = set(selection.names)
         left_out = [repr(name) for name in self.table.names if name not in embedded]
         note = f"Using {counted(len(selection.names), 'numeric column')}"

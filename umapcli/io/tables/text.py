@@ -261,12 +261,11 @@ def _are_numbers(fields: list[str], values: list[float]) -> bool:
     if not fields:
         return False
     if math.isnan(sum(values)):
-        present = [
-            (field, value) for field, value in zip(fields, values, strict=True) if not numerals.is_missing(field)
-        ]
-        if 2 * sum(numerals.is_numeral(field) or not math.isnan(value) for field, value in present) <= len(present):
+        unread = (field for field, value in zip(fields, values, strict=True) if math.isnan(value))
+        n_words = sum(not numerals.is_missing(field) and not numerals.is_numeral(field) for field in unread)
+        fields = [field for field in fields if not numerals.is_missing(field)]
+        if 2 * n_words >= len(fields):
             return False
-        fields = [field for field, _ in present]
     is_bits = all(map(text_vectors.BIT_STRING.fullmatch, fields))
     return not is_bits and not numerals.are_codes(fields)
 

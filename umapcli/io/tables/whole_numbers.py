@@ -91,11 +91,14 @@ def find_ids(table: Table, names: list[str]) -> Identifiers:
     table.read_ahead(as_typed=suspects)
     values = {name: table.numbers(name) for name in suspects}
     running = [name for name in suspects if _is_running(values[name])]
-    is_alone = len(set(_varied(table.head(), names)) - set(running)) == 1
-    verdicts = {
-        name: _Verdict.ID if name in running else _judge(values[name], name == _first_name(table), is_alone)
-        for name in suspects
-    }
+    head = table.head()
+    # Twins, such as the ids of a person and of a family of one, count once.
+    rivals = {head.numbers[name].tobytes() for name in _varied(head, names) if name not in running}
+    first = head.numbers.get(_first_name(table) or "", np.empty(0))
+    verdicts = dict.fromkeys(running, _Verdict.ID)
+    for name in set(suspects).difference(running):
+        is_first = np.array_equal(head.numbers[name], first)
+        verdicts[name] = _judge(values[name], is_first, is_alone=len(rivals) == 1)
     return Identifiers(
         evident=[name for name in suspects if verdicts[name] is _Verdict.ID],
         doubtful=[name for name in suspects if verdicts[name] is _Verdict.DOUBTFUL],
@@ -118,7 +121,8 @@ def find_codes(table: Table, features: list[str]) -> list[str]:
             suspects = codes if is_beside_family or codes == varying else []
     is_whole_family = bool(family) and not family & head.fractional
     for name in _dwarfing(head, features):
-        is_foreign = is_whole_family and name not in family
+        # Among named columns it is a measurement in another unit, and will be standardised.
+        is_foreign = is_whole_family or name in family
         if is_whole(table, name) and (is_foreign or _has_issued_length(table.numbers(name))):
             suspects.append(name)
     return list(dict.fromkeys(suspects))
@@ -152,10 +156,15 @@ def _judge(values: NDArray, is_first: bool, is_alone: bool) -> _Verdict:
         return _Verdict.DOUBTFUL if (np.diff(values) == 1).mean() >= RESTARTING_SHARE else _Verdict.MEASUREMENT
     if (gaps == 1).sum() >= MIN_ADJACENT_PAIRS:
         return _Verdict.ID
-    n_signs = is_first + (_has_issued_length(values) or _is_drawn_evenly(values))
-    if n_signs == 0:
+    is_long = _has_issued_length(values)
+    is_even = _is_spread_evenly(values)
+    is_drawn = is_even and len(values) >= MIN_ROWS_FOR_EVENNESS and _n_digits(values.max()) >= MIN_DRAWN_DIGITS
+    if is_long or is_drawn:
+        return _Verdict.ID if is_alone or is_first else _Verdict.DOUBTFUL
+    if not is_first:
         return _Verdict.MEASUREMENT
-    return _Verdict.ID if is_alone or n_signs == 2 else _Verdict.DOUBTFUL
+    is_ascending = (np.diff(values) > 0).all()
+    return _Verdict.ID if is_alone and (is_even or is_ascending) else _Verdict.DOUBTFUL
 
 
 def _n_digits(value: float) -> int:
@@ -166,8 +175,8 @@ def _has_issued_length(values: NDArray) -> bool:
     return _n_digits(values.min()) == _n_digits(values.max()) >= MIN_ISSUED_DIGITS
 
 
-def _is_drawn_evenly(values: NDArray) -> bool:
-    if len(values) < MIN_ROWS_FOR_EVENNESS or values.min() < 0 or _n_digits(values.max()) < MIN_DRAWN_DIGITS:
+def _is_spread_evenly(values: NDArray) -> bool:
+    if values.min() < 0:
         return False
     shares = (np.sort(values) - values.min()) / np.ptp(values)
     return bool(np.abs(shares - np.linspace(0, 1, len(values))).max() < EVENNESS_LIMIT / np.sqrt(len(values)))
