@@ -9,6 +9,7 @@ import zipfile
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -85,6 +86,16 @@ def manifest_of(arrays):
 
 def with_manifest(arrays, manifest):
     return arrays | {"umapcli": np.frombuffer(json.dumps(manifest).encode(), np.uint8)}
+
+
+def with_field(arrays, dotted_name, value):
+    manifest = manifest_of(arrays)
+    *parents, last = dotted_name.split(".")
+    node = manifest
+    for parent in parents:
+        node = node["fields"][parent]
+    node["fields"][last] = {"value": value}
+    return with_manifest(arrays, manifest)
 
 
 def refusal(cli, name):
@@ -174,13 +185,7 @@ def test_one_index_past_the_end_is_refused(cli, name, member):
 )
 def test_a_manifest_value_of_the_wrong_type_or_range_is_refused(cli, name, field, value):
     arrays = members_of(name)
-    manifest = manifest_of(arrays)
-    *parents, last = field.split(".")
-    node = manifest
-    for parent in parents:
-        node = node["fields"][parent]
-    node["fields"][last] = {"value": value}
-    np.savez(name, **with_manifest(arrays, manifest))
+    np.savez(name, **with_field(arrays, field, value))
     assert "damaged" in refusal(cli, name)
 
 
@@ -194,6 +199,25 @@ def test_a_parameter_that_a_stage_could_not_use_is_refused(cli, parameter, value
     manifest["fields"]["lineage"]["fields"]["parameters"]["value"][parameter] = value
     np.savez("model.npz", **with_manifest(arrays, manifest))
     assert "damaged" in refusal(cli, "model.npz")
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("name", READERS)
+def test_extreme_values_give_finite_coordinates_or_a_plain_refusal(cli, name):
+    arrays = members_of(name)
+    mutants = [
+        arrays | {member: np.full_like(array, value)}
+        for member, array in arrays.items()
+        if array.dtype.kind == "f"
+        for value in (0, 1e-38, -1, 3e38, np.inf, np.nan)
+    ]
+    if name.endswith("model.npz"):
+        fields = ("space.unit", "space.conditioning.scale", "preparation.conditioning.scale", "preparation.row_total")
+        mutants += [with_field(arrays, field, value) for field in fields for value in (1e-300, 1e300)]
+    for mutant in mutants:
+        np.savez(name, **mutant)
+        if result_or_none(cli, name) and READERS[name].endswith(".csv"):
+            assert np.isfinite(pd.read_csv("out.csv").filter(like="umap_")).all(axis=None)
 
 
 def test_a_declared_size_past_what_the_file_holds_is_refused(cli):

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from umapcli import __version__, digests, runtime
-from umapcli.errors import UmapcliError
+from umapcli.errors import InputError, UsageError
 from umapcli.io.records import IN_MEMORY, Record, rereading
 from umapcli.io.records.rereading import Agreement
 from umapcli.report import Report
@@ -53,7 +53,7 @@ def is_in_memory(entry: JsonDict) -> bool:
 def under_recorded_name(place: Path, entry: JsonDict, scratch: Path) -> Path:
     """A file's name tells its format, and the target of a link may have any name. If so, link to it again."""
     name = Path(entry["path"]).name
-    if "relative_target" not in entry or place.name == name or place.is_dir():
+    if "relative_target" not in entry or name in (place.name, "", "..") or place.is_dir():
         return place
     link = Path(tempfile.mkdtemp(dir=scratch), name)
     link.symlink_to(place)
@@ -125,7 +125,7 @@ def _difference(stage: Record, entry: JsonDict, place: Path) -> str | None:
             agreement = rereading.compare(stage, entry, place)
         else:
             agreement = _compare_graph(entry, place)
-    except UmapcliError as error:
+    except (InputError, UsageError) as error:
         return f"it no longer reads as it did: {error}"
     if agreement is Agreement.NONE:
         return f"{entry['selected']} or its ids"
