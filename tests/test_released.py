@@ -37,6 +37,12 @@ def test_records_of_unchanged_files_verify(cli, record):
     assert cli.json("inspect", record)["umapcli_version"] == "0.1.0"
 
 
+def test_a_column_that_was_added_since_changes_nothing(cli):
+    header, *rows = Path("choices/numbers.csv").read_text().splitlines()
+    Path("choices/numbers.csv").write_text("\n".join([f"{header},added", *(f"{row},0.5" for row in rows)]))
+    cli("verify", "choices/numbers.umap.parquet")
+
+
 def test_a_table_that_reads_differently_is_neither_passed_nor_said_to_have_changed(cli):
     Path("rows.csv").write_text(Path("rows.csv").read_text().replace("0.13", "0.14"))
     cli.fails("verify", "rows.umap.parquet.json", "--json")

@@ -5,6 +5,7 @@ another release wrote the record, the readings that it may have made are tried t
 """
 
 import enum
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -21,8 +22,8 @@ from umapcli.options.values import inherit
 from umapcli.report import Report
 from umapcli.types import Column, JsonDict
 
-# In a record's notes, this comes before the columns that were left out of a table.
-LEFT_OUT = "not embedded: "
+# The note in which a record tells of a wide table's columns.
+COLUMNS_NOTE = re.compile(r"Using (?P<count>[0-9][0-9,]{0,12}) numeric columns?(?P<left_out>.*)", re.DOTALL)
 # Each candidate for the ids costs another digest of the matrix.
 MAX_ID_CANDIDATES = 8
 
@@ -44,7 +45,7 @@ def compare_other_readings(record: Record, entry: JsonDict, path: Path) -> Agree
     for features in _other_readings(record, entry, path):
         agreement = _agreement(features, entry)
         if agreement is Agreement.DATA:
-            agreement = _agreement(_with_text_as_numbers(features), entry)
+            agreement = _agreement(_with_text_typed(features), entry)
         best = max(best, agreement)
         if best is Agreement.ALL:
             break
@@ -85,11 +86,11 @@ def _other_readings(record: Record, entry: JsonDict, path: Path) -> Iterator[Fea
 
 def _embedded_columns(record: Record, source: Source) -> list[str] | None:
     """Those of a wide table, which the record's notes tell by naming the others."""
-    notes = [note for note in record.content["diagnostics"]["notes"] if "numeric column" in note]
-    if not notes:
-        return None
-    left_out = notes[0].partition(LEFT_OUT)[2]
-    return [name for name in source.column_names() if repr(name) not in left_out]
+    for note in record.content["diagnostics"]["notes"]:
+        if told := COLUMNS_NOTE.match(note):
+            names = [name for name in source.column_names() if repr(name) not in told["left_out"]]
+            return names[: int(told["count"].replace(",", ""))]
+    return None
 
 
 def _possible_rows(source: Source, features: Features, has_ids: bool) -> Iterator[Rows]:
@@ -107,10 +108,18 @@ def _possible_rows(source: Source, features: Features, has_ids: bool) -> Iterato
             yield replace(rows, id_name=id_name, ids=_as_numbers(ids))
 
 
-def _with_text_as_numbers(features: Features) -> Features:
+def _with_text_typed(features: Features) -> Features:
     kept = {name: _as_numbers(column) for name, column in features.rows.kept.items()}
-    target = None if features.target is None else _as_numbers(features.target)
+    target = None if features.target is None else _as_booleans(_as_numbers(features.target))
     return replace(features, rows=replace(features.rows, kept=kept), target=target)
+
+
+def _as_booleans(column: Column) -> Column:
+    import pyarrow as pa
+
+    with suppress(pa.ArrowInvalid):
+        return column.cast(pa.bool_()) if column.type == pa.string() else column
+    return column
 
 
 def _as_numbers(column: Column) -> Column:
