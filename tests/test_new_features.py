@@ -10,6 +10,7 @@ import scipy.sparse
 from helpers import axes_of, normal
 
 from umapcli.artifacts import Features, Rows
+from umapcli.errors import DataError
 from umapcli.io import stored
 from umapcli.report import Report
 from umapcli.stages.metrics.fitted import MetricSpec
@@ -156,10 +157,34 @@ def test_negative_values_cannot_be_declared_counts(cli):
     assert "--assume" not in message
 
 
-def test_a_model_of_fractional_counts_takes_more_of_them(cli):
+def test_a_model_of_declared_counts_takes_more_of_them(cli):
     estimates = cells(TRAINING * np.float32(1.1))
     fitted = fit(cli, estimates, "--preprocess", "lognorm", "--assume", "counts")
     assert np.array_equal(transform(cli, estimates), fitted)
+
+
+def test_a_model_of_large_fractions_takes_more_of_them_but_no_logarithms(cli):
+    estimates = (TRAINING + 1) * np.float32(10.1)
+    fitted = fit(cli, cells(estimates), "--preprocess", "lognorm")
+    assert np.array_equal(transform(cli, cells(estimates)), fitted)
+    assert "normalised already" in refusal(cli, cells(np.log1p(estimates)))
+
+
+def test_a_second_arcsinh_is_refused(cli):
+    raw = 50 * np.exp(normal(200, 12))
+    markers = GENES[:12]
+    fitted = fit(cli, cells(raw, markers), "--preprocess", "arcsinh")
+    transformed = np.arcsinh(raw / 5)
+    assert "--assume counts" in refusal(cli, cells(transformed, markers))
+    assert np.array_equal(transform(cli, cells(raw, markers)), fitted)
+    assert np.isfinite(place_in_memory(cli, transformed, markers, assume_counts=True).positions).all()
+
+
+def test_declaring_counts_is_refused_where_it_would_do_nothing(cli):
+    fitted = fit(cli, cells(np.log1p(TRAINING)))
+    with pytest.raises(DataError, match="Leave it out"):
+        place_in_memory(cli, np.log1p(TRAINING), assume_counts=True)
+    assert np.array_equal(place_in_memory(cli, np.log1p(TRAINING)).positions, fitted)
 
 
 def test_raw_counts_are_refused_by_a_model_of_normalised_values(cli):

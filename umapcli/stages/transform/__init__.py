@@ -8,7 +8,7 @@ from umapcli.report import Report, counted
 from umapcli.stages import neighbors
 from umapcli.stages.metrics.fitted import MetricSpec
 from umapcli.stages.neighbors import IndexedRows, cells
-from umapcli.stages.transform import columns, counts, novelty
+from umapcli.stages.transform import columns, novelty, scale
 from umapcli.stages.transform.model import Model
 from umapcli.stages.transform.placing import Placed, Placer
 
@@ -44,9 +44,9 @@ def fit_model(
 def place(
     features: Features, model: Model, metric: MetricSpec, seed: int, report: Report, assume_counts: bool = False
 ) -> Placed:
-    """`assume_counts` lets a model that normalises counts take values that are not whole."""
+    """`assume_counts` declares the values raw, although they look normalised."""
     to_model_columns = columns.match(features, model, report)
-    counts.refuse_other_scale(features, model, assume_counts)
+    scale.check(features, model, assume_counts)
     with report.stage("index"):
         placer = Placer(model, metric, seed)
     n_rows = features.rows.count

@@ -10,8 +10,7 @@ from numpy.typing import NDArray
 from umapcli.artifacts import Features
 from umapcli.errors import DataError
 from umapcli.report import Report, counted, listed
-from umapcli.stages.prepare.recipes import Preparation
-from umapcli.stages.transform.counts import COUNT_METHODS
+from umapcli.stages.prepare.recipes import COUNT_METHODS, Preparation
 from umapcli.stages.transform.model import Model
 from umapcli.types import Matrix
 
