@@ -142,6 +142,20 @@ def test_every_output_of_a_run_and_a_transform_is_made_again(cli):
         assert {output["path"] for output in outputs} == {name, *others}
 
 
+@pytest.mark.parametrize(
+    "data, options",
+    [
+        (np.corrcoef(normal(40, 30)), "--metric precomputed --assume similarities"),
+        (normal(8, 40), "--transpose --dims 2:5"),
+        (np.packbits(normal(40, 64) > 0, axis=1), "--unpack-bits --metric jaccard"),
+        (np.vstack([normal(40, 4), [[np.nan] * 4]]), "--drop-invalid"),
+    ],
+)
+def test_data_is_read_again_as_it_was_read(cli, data, options):
+    cli("run", cli.save(data), *options.split(), *QUICK, out="x.csv")
+    assert statuses(cli.json("verify", "x.csv", "--rerun"))["data.npy"] == "ok"
+
+
 def test_a_rerun_that_differs_names_the_versions(cli):
     cli.embed(normal(N_ROWS, 4), *QUICK)
     record = cli.record()
