@@ -243,6 +243,7 @@ def _check_preparation(preparation: Preparation, n_features: int | None, n_prepa
     if preparation.columns is None:
         require(n_features in (ANY, width), "n_features")
     else:
+        require(preparation.method != "none" or preparation.projection is not None, "columns")
         check_array(preparation.columns, "columns", np.int64, (width,))
         check_indices(preparation.columns, n_features or MAX_INT32, "columns")
     _check_conditioning(preparation.conditioning, width)
@@ -262,7 +263,10 @@ def _check_metric(metric: FittedMetric) -> None:
     # A custom metric may have an argument `p` of its own, which means nothing to the search.
     require(isinstance(metric.power, float) and (metric.power > 0 or is_custom_metric(metric.metric)), "power")
     _check_conditioning(metric.conditioning, metric.n_features)
-    _check_per_column(metric.weights, "weights", metric.n_features)
+    if metric.is_sparse and hasattr(metric.weights, "indptr"):  # for very wide rows
+        require(np.shape(metric.weights) == (1, metric.n_features), "weights")
+    else:
+        _check_per_column(metric.weights, "weights", metric.n_features)
     if metric.mixing is not None:
         check_finite(metric.mixing, "mixing", np.float64, (metric.n_features, ANY))
         require(not metric.is_sparse, "mixing")
