@@ -1,6 +1,7 @@
-"""Every metric against scipy or its definition, on every search; custom and precomputed distances."""
+"""Every metric against scipy or its definition, on every search; Mahalanobis on hard columns; custom metrics."""
 
 import hashlib
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,21 +10,26 @@ from helpers import blobs, normal
 from scipy.spatial.distance import cdist
 from scipy.stats import rankdata
 from sklearn.metrics.pairwise import haversine_distances
-from sklearn.neighbors import kneighbors_graph
 
+from umapcli.stages.metrics.fitted import MetricSpec, fit_metric
 from umapcli.stages.metrics.table import ALIASES, METRICS
 
-N, D = 400, 45
-WEIGHTS = np.linspace(0.5, 3, D)
-SETS = ["jaccard", "dice", "sokalsneath", "matching", "rogerstanimoto", "sokalmichener", "russellrao", "yule"]
+N_ROWS = 400
+N_COLUMNS = 45
+N_OTHERS = 14
+WEIGHTS = np.linspace(0.5, 3, N_COLUMNS)
 ARGUMENTS = {"minkowski": ["p=3"], "wminkowski": ["p=1.5", f"w={','.join(map(str, WEIGHTS))}"]}
+APPROXIMATE_RECALL = 0.95
 
 
 def rows_for(metric):
-    if metric == "haversine":
-        return np.random.default_rng(0).uniform([-1.5, -3], [1.5, 3], (N, 2))
-    values = np.maximum(blobs(N, D, apart=1)[0] - 0.3, 0).astype(np.float64)
-    return values > 0 if metric in SETS else np.ceil(values) if metric == "hamming" else values
+    domain = METRICS[metric].domain
+    if domain == "places":
+        return np.random.default_rng(0).uniform([-1.5, -3], [1.5, 3], (N_ROWS, 2))
+    values = np.maximum(blobs(N_ROWS, N_COLUMNS, apart=1)[0] - 0.3, 0).astype(np.float64)
+    if domain == "sets":
+        return values > 0
+    return np.ceil(values) if domain == "codes" else values
 
 
 def true_distances(metric, rows):
@@ -32,7 +38,7 @@ def true_distances(metric, rows):
         "manhattan": lambda: cdist(rows, rows, "cityblock"),
         "minkowski": lambda: cdist(rows, rows, "minkowski", p=3),
         "wminkowski": lambda: cdist(rows, rows, "minkowski", p=1.5, w=WEIGHTS),
-        "mahalanobis": lambda: cdist(rows, rows, "mahalanobis", VI=np.linalg.inv(np.cov(rows.T))),
+        "mahalanobis": lambda: mahalanobis_of(rows),
         "seuclidean": lambda: cdist(rows, rows, "seuclidean", V=rows.var(axis=0, ddof=1)),
         "spearman": lambda: cdist(rankdata(rows, axis=1), rankdata(rows, axis=1), "correlation"),
         "hellinger": lambda: np.sqrt(np.maximum(1 - np.sqrt(shares) @ np.sqrt(shares).T, 0)),
@@ -43,43 +49,65 @@ def true_distances(metric, rows):
     return special.get(metric, lambda: cdist(rows, rows, metric))()
 
 
-def check(graph, truth, recall):
-    indices, distances = graph["knn_indices"][:, 1:], graph["knn_distances"][:, 1:]
+def mahalanobis_of(independent):
+    return cdist(independent, independent, "mahalanobis", VI=np.linalg.inv(np.cov(independent.T)))
+
+
+def assert_neighbors(graph, truth, recall=1, tolerance=2e-4):
+    """The distances are the true ones, and that share of them is among the nearest."""
+    indices = graph["knn_indices"][:, 1:]
+    distances = graph["knn_distances"][:, 1:]
     assert (indices >= 0).all()
-    assert distances == pytest.approx(np.take_along_axis(truth, indices, axis=1), rel=2e-4, abs=1e-5)
+    np.testing.assert_allclose(distances, np.take_along_axis(truth, indices, axis=1), rtol=tolerance, atol=1e-5)
     np.fill_diagonal(truth, np.inf)
-    assert (distances <= np.sort(truth, axis=1)[:, 13:14] * (1 + 2e-4) + 1e-6).mean() >= recall
+    radii = np.sort(truth, axis=1)[:, N_OTHERS - 1, None]
+    assert (distances <= radii * (1 + tolerance) + 1e-6).mean() >= recall
 
 
 def options_for(metric):
     return ["--metric", metric, *(f"--metric-arg={argument}" for argument in ARGUMENTS.get(metric, []))]
 
 
+@pytest.fixture
+def kept_sparse(cli, monkeypatch):
+    """Saves rows as a sparse matrix that is not expanded, small as it is."""
+    monkeypatch.setattr("umapcli.stages.metrics.fitted.MAX_EXPANDED_BYTES", 0)
+    monkeypatch.setattr("umapcli.stages.metrics.fitted.MAX_EXPANSION", 0)
+
+    def save(rows):
+        scipy.sparse.save_npz("rows.npz", scipy.sparse.csr_array(rows))
+        return "rows.npz"
+
+    return save
+
+
 @pytest.mark.parametrize("metric", METRICS)
-@pytest.mark.parametrize("path", ["exact", "cells", "sparse"])
-def test_metric_matches_scipy(cli, monkeypatch, metric, path):
+def test_metric_matches_scipy(cli, metric, knn):
     rows = rows_for(metric)
-    if path == "sparse":
-        monkeypatch.setattr("umapcli.stages.metrics.fitted.MAX_EXPANDED_BYTES", 0)
-        monkeypatch.setattr("umapcli.stages.metrics.fitted.MAX_EXPANSION", 0)
-        scipy.sparse.save_npz("rows.npz", scipy.sparse.csr_array(rows))
-    graph = cli.graph(
-        "rows.npz" if path == "sparse" else rows, *options_for(metric), "--knn", path.replace("sparse", "exact")
-    )
-    check(graph, true_distances(metric, rows), 0.95 if path == "cells" else 1)
+    graph = cli.graph(rows, *options_for(metric), *knn)
+    assert_neighbors(graph, true_distances(metric, rows), APPROXIMATE_RECALL if "cells" in knn else 1)
 
 
-@pytest.mark.parametrize("metric, is_sparse", [*((metric, False) for metric in METRICS), ("cosine", True)])
+@pytest.mark.parametrize("metric", METRICS)
+def test_metric_matches_scipy_on_sparse_rows(cli, kept_sparse, metric):
+    rows = rows_for(metric)
+    assert_neighbors(cli.graph(kept_sparse(rows), *options_for(metric)), true_distances(metric, rows))
+
+
+# Each of pynndescent's metrics takes long to compile, so one of ours stands for all that use it.
 @pytest.mark.slow
-@pytest.mark.xdist_group("pynndescent")
-def test_metric_matches_scipy_through_pynndescent(cli, monkeypatch, metric, is_sparse):
+@pytest.mark.parametrize("metric", {entry.in_pynndescent: name for name, entry in METRICS.items()}.values())
+def test_metric_matches_scipy_through_pynndescent(cli, metric):
     rows = rows_for(metric)
-    if is_sparse:
-        monkeypatch.setattr("umapcli.stages.metrics.fitted.MAX_EXPANDED_BYTES", 0)
-        monkeypatch.setattr("umapcli.stages.metrics.fitted.MAX_EXPANSION", 0)
-        scipy.sparse.save_npz("rows.npz", scipy.sparse.csr_array(rows))
-    graph = cli.graph("rows.npz" if is_sparse else rows, *options_for(metric), "--knn", "pynndescent")
-    check(graph, true_distances(metric, rows), 0.95)
+    graph = cli.graph(rows, *options_for(metric), "--knn", "pynndescent")
+    assert_neighbors(graph, true_distances(metric, rows), APPROXIMATE_RECALL)
+
+
+@pytest.mark.slow
+def test_sparse_rows_match_scipy_through_pynndescent(cli, kept_sparse):
+    rows = rows_for("cosine")
+    graph = cli.graph(kept_sparse(rows), "--metric", "cosine", "--knn", "pynndescent")
+    assert_neighbors(graph, true_distances("cosine", rows), APPROXIMATE_RECALL)
 
 
 @pytest.mark.parametrize("alias, name", ALIASES.items())
@@ -88,29 +116,25 @@ def test_aliases_are_recorded_by_their_metrics_name(cli, alias, name):
     assert cli.record("built.npz")["parameters"]["metric"] == name
 
 
-def test_metric_arguments(cli):
-    rows, inverse = rows_for("euclidean"), np.linalg.inv(np.cov(normal(200, D).T)) * 7
-    cases = {
-        ("mahalanobis", f"VI={cli.save(inverse, 'vi.npy')}"): cdist(rows, rows, "mahalanobis", VI=inverse),
-        ("seuclidean", f"sigma={cli.save(WEIGHTS, 'v.npy')}"): cdist(rows, rows, "seuclidean", V=WEIGHTS),
-        ("wminkowski", "w=v.npy"): cdist(rows, rows, "minkowski", w=WEIGHTS),
-        ("minkowski", "p=inf"): cdist(rows, rows, "chebyshev"),
-        ("minkowski", "p=1"): cdist(rows, rows, "cityblock"),
-    }
-    for (metric, argument), truth in cases.items():
-        check(cli.graph(rows, "--metric", metric, "--metric-arg", argument), truth, 1)
-    places = rows_for("haversine")
-    check(
-        cli.graph(np.degrees(places), "--metric", "haversine", "--metric-arg", "degrees=1"),
-        haversine_distances(places),
-        1,
-    )
-    assert "degrees=1" in cli.fails("graph", "data.npy", "--metric", "haversine")
-    assert "45 values" in cli.fails("graph", cli.save(rows), "--metric", "wminkowski", "--metric-arg", "w=1,2")
-    assert "semi-definite" in cli.fails(
-        "graph", "data.npy", "--metric=mahalanobis", f"--metric-arg=vinv={cli.save(-inverse, 'n.npy')}"
-    )
-    assert "negative" in cli.fails("graph", cli.save(-rows), "--metric", "hellinger")
+@pytest.mark.parametrize(
+    "metric, argument, in_scipy",
+    [
+        ("seuclidean", "sigma=weights.npy", {"metric": "seuclidean", "V": WEIGHTS}),
+        ("wminkowski", "w=weights.npy", {"metric": "minkowski", "w": WEIGHTS}),
+        ("wminkowski", "p=3", {"metric": "minkowski", "p": 3}),
+        ("minkowski", "p=inf", {"metric": "chebyshev"}),
+        ("minkowski", "p=1", {"metric": "cityblock"}),
+    ],
+)
+def test_metric_arguments(cli, metric, argument, in_scipy):
+    rows = rows_for(metric)
+    cli.save(WEIGHTS, "weights.npy")
+    assert_neighbors(cli.graph(rows, "--metric", metric, "--metric-arg", argument), cdist(rows, rows, **in_scipy))
+
+
+def test_weights_must_be_one_for_each_column(cli):
+    source = cli.save(rows_for("wminkowski"))
+    assert "45 values" in cli.fails("graph", source, "--metric", "wminkowski", "--metric-arg", "w=1,2")
 
 
 def test_ties_do_not_make_the_first_rows_hubs(cli, knn):
@@ -118,7 +142,89 @@ def test_ties_do_not_make_the_first_rows_hubs(cli, knn):
     assert indegree.max() < 60
 
 
-CUSTOM = """
+def mixed(free, n_columns=40):
+    return free @ np.random.default_rng(1).normal(size=(free.shape[1], n_columns))
+
+
+def with_total(free):
+    shares = (np.column_stack([free, -free.sum(axis=1)]) / 100 + 1 / 7).astype(np.float32)
+    return np.column_stack([shares, shares.sum(axis=1)])
+
+
+# Each adds columns that say nothing new, or changes their units, so the distances stay those of the free columns.
+DISGUISES = {
+    "mixed": mixed,
+    "mixed in float32": lambda free: mixed(free).astype(np.float32),
+    "offset in float32": lambda free: (mixed(free) + 1000).astype(np.float32),
+    "offset in float64": lambda free: mixed(free) + 1e9,
+    "repeated": lambda free: np.tile(free, 2),
+    "constant": lambda free: np.column_stack([np.full(len(free), 0.1), free, np.zeros(len(free))]),
+    "shares and their total": with_total,
+    "scales": lambda free: free * np.logspace(-15, 15, free.shape[1]),
+    "mixed scales": lambda free: (mixed(free) * np.logspace(-8, 8, 40)).astype(np.float32),
+    "nearly repeated": lambda free: np.column_stack([free[:, 0], free[:, :1] + 1e-3 * free[:, 1:]]),
+}
+
+
+@pytest.mark.parametrize("disguise", DISGUISES)
+def test_mahalanobis_sees_through_dependent_columns(cli, disguise):
+    free = np.random.default_rng(0).normal(size=(300, 6))
+    graph = cli.graph(DISGUISES[disguise](free), "--metric", "mahalanobis")
+    assert_neighbors(graph, mahalanobis_of(free), tolerance=3e-3)
+
+
+def test_mahalanobis_with_more_columns_than_rows(cli):
+    free = np.random.default_rng(0).normal(size=(60, 6))
+    assert_neighbors(cli.graph(mixed(free, 200), "--metric", "mahalanobis"), mahalanobis_of(free))
+    assert "equally far" not in cli.last.err
+
+    rows = normal(60, 200).astype(np.float64)
+    truth = cdist(rows, rows, "mahalanobis", VI=np.linalg.pinv(np.cov(rows.T), hermitian=True, rcond=1e-10))
+    assert_neighbors(cli.graph(rows, "--metric", "mahalanobis"), truth)
+    assert "equally far" in cli.last.err
+
+
+def test_mahalanobis_measures_rows_outside_the_span_by_the_pseudo_inverse():
+    rows = mixed(np.random.default_rng(0).normal(size=(300, 6)))
+    new_rows = normal(20, 40).astype(np.float64)
+    whitened = fit_metric(rows, MetricSpec("mahalanobis", {})).transform(new_rows)
+    truth = cdist(new_rows, new_rows, "mahalanobis", VI=np.linalg.pinv(np.cov(rows.T), rcond=1e-10))
+    np.testing.assert_allclose(cdist(whitened, whitened), truth, rtol=1e-4)
+
+
+def test_mahalanobis_refuses_scales_that_float32_cannot_hold_together(cli):
+    rows = normal(50, 2) * np.array([1e-20, 1e20])
+    assert "Rescale" in cli.fails("graph", cli.save(rows), "--metric", "mahalanobis")
+
+
+def test_mahalanobis_of_equal_rows_is_finite(cli):
+    assert np.isfinite(cli.embed(np.full((30, 4), 0.1), "--metric", "mahalanobis")).all()
+
+
+@pytest.mark.parametrize("rank", [N_COLUMNS, 7])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_mahalanobis_with_a_given_inverse(cli, rank, dtype):
+    units = np.logspace(-3, 3, N_COLUMNS)
+    rows = rows_for("mahalanobis")
+    inverse = np.linalg.pinv(np.cov(mixed(normal(200, rank), N_COLUMNS).T), rcond=1e-12)
+    cli.save((inverse / np.outer(units, units)).astype(dtype), "inverse.npy")
+    graph = cli.graph(rows * units, "--metric", "mahalanobis", "--metric-arg", "VI=inverse.npy")
+    assert_neighbors(graph, cdist(rows, rows, "mahalanobis", VI=inverse), tolerance=2e-3)
+
+
+def test_a_given_inverse_must_be_one(cli):
+    arguments = ("graph", cli.save(normal(50, 2)), "--metric", "mahalanobis", "--metric-arg")
+    assert "semi-definite" in cli.fails(*arguments, "vinv=-1,0,0,-1")
+    assert "semi-definite" in cli.fails(*arguments, "vinv=1,2,2,1")
+    assert "semi-definite" in cli.fails(*arguments, "vinv=0,1,1,0")
+    assert "2 x 2" in cli.fails(*arguments, "vinv=1,0,1")
+
+
+def test_mahalanobis_refuses_too_many_columns(cli):
+    assert "4096" in cli.follow("graph", cli.save(normal(80, 4097)), "--metric", "mahalanobis")
+
+
+CUSTOM_SOURCE = """
 import numpy as np
 
 open("imported", "w").close()
@@ -133,29 +239,37 @@ def broken(x, y):
 
 @pytest.fixture
 def custom(cli):
-    (cli.folder / "mine.py").write_text(CUSTOM)
+    Path("mine.py").write_text(CUSTOM_SOURCE)
     return "mine.py:weighted"
 
 
-def test_custom_metric(cli, custom, knn):
+@pytest.mark.parametrize("search", ["exact", "cells", pytest.param("pynndescent", marks=pytest.mark.slow)])
+def test_custom_metric(cli, custom, search):
     rows = rows_for("euclidean")
-    graph = cli.graph(rows, "--metric", custom, "--metric-arg", "first=5", *knn)
-    check(graph, cdist(rows, rows, "cityblock", w=np.r_[5, np.ones(D - 1)]), 0.95)
-    assert cli.record("built.npz")["parameters"]["metric_source_sha256"] == hashlib.sha256(CUSTOM.encode()).hexdigest()
+    graph = cli.graph(rows, "--metric", custom, "--metric-arg", "first=5", "--knn", search)
+    truth = cdist(rows, rows, "cityblock", w=np.r_[5, np.ones(N_COLUMNS - 1)])
+    assert_neighbors(graph, truth, APPROXIMATE_RECALL)
+    recorded = cli.record("built.npz")["parameters"]["metric_source_sha256"]
+    assert recorded == hashlib.sha256(CUSTOM_SOURCE.encode()).hexdigest()
 
 
-def test_custom_metric_by_module_name_and_its_errors(cli, custom):
+@pytest.mark.slow
+def test_custom_metric_by_module_name(cli, custom):
+    assert cli.process("graph", cli.save(rows_for("euclidean")), "--metric", "mine:weighted").returncode == 0
+
+
+def test_faults_of_a_custom_metric(cli, custom):
     source = cli.save(rows_for("euclidean"))
-    assert cli.process("graph", source, "--metric", "mine:weighted").returncode == 0
-    assert "NaN" in cli.fails("graph", source, "--metric", "mine.py:broken", "-o", "g.npz")
+    Path("imported").touch()
+    assert "NaN" in cli.fails("graph", source, "--metric", "mine.py:broken")
     assert "no function" in cli.fails("graph", source, "--metric", "mine.py:absent", code=2)
 
 
 def test_code_is_loaded_only_when_the_command_line_names_it(cli, custom):
     source = cli.save(rows_for("euclidean"))
     layout = cli.embed(source, "--metric", custom, "--model", "m.npz", "--n-epochs", 20)
-    (cli.folder / "imported").unlink()
-    (cli.folder / "c.toml").write_text(f'metric = "{custom}"')
+    Path("imported").unlink()
+    Path("c.toml").write_text(f'metric = "{custom}"')
     cli("layout", "embedded.graph.npz", "--n-epochs", 5, out="again.npy")
     for command in (
         ("transform", source, "--model", "m.npz"),
@@ -165,57 +279,10 @@ def test_code_is_loaded_only_when_the_command_line_names_it(cli, custom):
         ("run", source, "--config", "c.toml"),
     ):
         assert "Pass --metric mine.py:weighted" in cli.fails(*command, code=2)
-    assert not (cli.folder / "imported").exists()
-    assert np.array_equal(
-        np.load(cli("transform", source, "--model", "m.npz", "--metric", custom, out="t.npy")), layout
-    )
+    assert not Path("imported").exists()
+
+    placed = cli("transform", source, "--model", "m.npz", "--metric", custom, out="placed.npy")
+    assert np.array_equal(np.load(placed), layout)
     cli("verify", "embedded.npy.json", "--rerun", "--metric", custom)
-    (cli.folder / "mine.py").write_text(CUSTOM + "# edited")
+    Path("mine.py").write_text(CUSTOM_SOURCE + "# edited")
     assert "other code" in cli.fails("transform", source, "--model", "m.npz", "--metric", custom)
-
-
-def test_precomputed_distances_give_the_same_graph(cli):
-    rows = normal(300, 6)
-    cli.graph(rows)
-    expected = scipy.sparse.load_npz("built.npz")
-    scipy.sparse.save_npz("sparse.npz", kneighbors_graph(rows, 20, mode="distance"))
-    for source in (cli.save(cdist(rows, rows), "dense.npy"), "sparse.npz"):
-        cli.graph(source, "--metric", "precomputed")
-        assert abs(scipy.sparse.load_npz("built.npz") - expected).max() < 1e-4
-    assert "square" in cli.fails("run", "data.npy", "--metric", "precomputed")
-    assert "not similarities" in cli.fails("run", cli.save(np.exp(-cdist(rows, rows))), "--metric", "precomputed")
-
-
-@pytest.mark.parametrize("first, last, padding", [(0, 30, 0), (1, 30, 0), (1, 15, 0), (0, 15, 5)])
-def test_neighbour_lists_of_any_length_give_the_same_layout(cli, first, last, padding):
-    graph = cli.graph(normal(300, 6), "-k", 30)
-
-    def embed(first, last, padding):
-        indices, distances = (graph[f"knn_{name}"][:, first:last] for name in ("indices", "distances"))
-        pad = [(0, 0), (0, padding)]
-        np.savez(
-            "lists.npz",
-            indices=np.pad(indices, pad, constant_values=-1),
-            distances=np.pad(distances, pad, constant_values=np.nan),
-        )
-        return cli.embed("lists.npz", "--metric", "precomputed")
-
-    assert np.array_equal(embed(first, last, padding), embed(0, 15, 0))
-    assert "Pass -k 15" in cli.fails("run", "lists.npz", "--metric", "precomputed", "-k", 16)
-    assert "--metric precomputed" in cli.fails("run", "lists.npz")
-
-
-def test_bad_neighbour_lists_are_refused(cli):
-    np.savez("lists.npz", indices=np.arange(40).reshape(10, 4), distances=np.ones((10, 4)))
-    assert "from 0 to 9" in cli.fails("run", "lists.npz", "--metric", "precomputed", "-k", 3)
-
-
-def test_a_graph_serves_any_smaller_k(cli, monkeypatch):
-    rows = normal(300, 6)[np.arange(320) % 300]
-    direct = cli.embed(rows, "-k", 8, "--metric", "cosine", "--seed", 3)
-    wide = cli("graph", "data.npy", "-k", 30, "--metric", "cosine", "--seed", 3, out="wide.npz")
-    monkeypatch.setattr("umapcli.stages.neighbors.plan_search", None)
-    assert np.array_equal(cli.embed(wide, "-k", 8), direct)
-    assert {"metric": "cosine", "n_neighbors": 8}.items() <= cli.record()["parameters"].items()
-    assert "k=30" in cli.fails("graph", wide, "-k", 31)
-    assert "--metric" in cli.fails("graph", wide, "--metric", "manhattan", code=2)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import cache
-from typing import Any
 
 import numba
 import numpy as np
@@ -15,7 +14,7 @@ from umapcli.stages.metrics.families import Points
 NEGATIVE_TOLERANCE = 1e-5
 
 
-def compile_distance(function: Any, arguments: tuple[Any, ...]) -> Callable[..., float]:
+def compile_distance(function: Callable[..., float], arguments: tuple[object, ...]) -> Callable[..., float]:
     """`function(x, y, *arguments)` as a compiled function of two float32 rows."""
     row = numba.types.Array(numba.float32, 1, "C", readonly=True)
     try:
@@ -24,17 +23,16 @@ def compile_distance(function: Any, arguments: tuple[Any, ...]) -> Callable[...,
         distance.compile((row, row))
         return distance
     except (numba.core.errors.NumbaError, TypeError) as error:
-        reason = next((line for line in str(error).splitlines() if line and not line.startswith("Failed in")), "")
+        reasons = (line for line in str(error).splitlines() if line and not line.startswith("Failed in"))
+        reason = next(reasons, "")
         raise UsageError(f"--metric: numba cannot compile {function.__name__}(x, y): {reason.strip()}") from error
 
 
 def distances(points: Points, queries: NDArray[np.float32], candidates: NDArray[np.int32]) -> NDArray[np.float32]:
     """From each query to its row of `candidates`, or to their only row."""
-    rows, queries = (np.asarray(matrix).view() for matrix in (points.rows, queries))
-    rows.flags.writeable = queries.flags.writeable = False
     out = np.zeros((len(queries), candidates.shape[1]), np.float32)
     try:
-        _loop(points.function)(rows, queries, candidates, out)
+        _compile_loop(points.function)(_read_only(points.rows), _read_only(queries), candidates, out)
     except Exception as error:
         raise DataError(f"the custom metric raised {error!r}. Correct it.") from error
     if not (np.isfinite(out) & (out >= -NEGATIVE_TOLERANCE)).all():
@@ -42,8 +40,14 @@ def distances(points: Points, queries: NDArray[np.float32], candidates: NDArray[
     return np.maximum(out, 0)
 
 
+def _read_only(rows: NDArray[np.float32]) -> NDArray[np.float32]:
+    view = np.asarray(rows).view()
+    view.flags.writeable = False
+    return view
+
+
 @cache
-def _loop(distance: Any) -> Callable[..., None]:
+def _compile_loop(distance: Callable[..., float]) -> Callable[..., None]:
     @numba.njit(nogil=True)
     def loop(rows: NDArray, queries: NDArray, candidates: NDArray, out: NDArray) -> None:
         for query in range(len(queries)):

@@ -1,11 +1,12 @@
 """Kernel families: the few inner loops that all built-in metrics reduce to.
 
 A row is a run of 32-bit words held as float32: each is a value, two int16 values or 32 bits. A family folds the
-words of two rows into two running sums, and turns the sums into a score that rises with distance.
+words of two rows into two running sums, and turns the sums into a score that rises with distance. The score may
+also use two facts about each row alone, such as its count of set bits.
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -27,10 +28,14 @@ from umapcli.numerics.jit.lanes import (
     total,
     where,
 )
+from umapcli.types import Matrix
 
-Pair = tuple[Lanes, Lanes]
+Sums = tuple[Lanes, Lanes]
+Facts = tuple[Lanes, Lanes]
 
+# Keeps a divisor above zero.
 TINY = 1e-37
+BITS_PER_WORD = 32
 # Each rounded row has this norm, so its values fit int16 and a product of two rows fits int32.
 ROUNDED_NORM = 32_000
 # The low bits of a score from rounded rows. Left in, they would break true ties the same way for every query.
@@ -38,6 +43,8 @@ NOISY_BITS = 12
 
 
 class Constants(NamedTuple):
+    """The numbers that tell apart the metrics of one family."""
+
     power: float = 2
     n_features: float = 0
     # A set metric is (differing + neither_above * neither) / (differing + both * shared + neither_below * neither).
@@ -46,8 +53,18 @@ class Constants(NamedTuple):
     neither_above: float = 0
 
 
+class Contingency(NamedTuple):
+    """How many bits are set in which of two rows."""
+
+    both: Lanes
+    only_ours: Lanes
+    only_theirs: Lanes
+    neither: Lanes
+
+
 @helper
-def _copy(rows: F32x2, row: int, centres: F32x2, cell: int, out: F32, at: int) -> Pair:
+def _copy(rows: F32x2, row: int, centres: F32x2, cell: int, out: F32, at: int) -> Facts:
+    """The row as it is. Its one fact is its count of set bits."""
     n_words = rows.shape[1]
     bits = as_int(splat(0.0, WIDTH))
     for word in range(0, n_words, WIDTH):
@@ -65,7 +82,7 @@ def _centred(rows: F32x2, row: int, centres: F32x2, cell: int, column: int, stop
 
 
 @helper
-def _round(rows: F32x2, row: int, centres: F32x2, cell: int, out: F32, at: int) -> Pair:
+def _round(rows: F32x2, row: int, centres: F32x2, cell: int, out: F32, at: int) -> Facts:
     """The row's offset from the cell's centre as int16. Its facts are the squared norm and the unit of rounding."""
     n_columns = rows.shape[1]
     half = (n_columns + 1) >> 1
@@ -84,140 +101,142 @@ def _round(rows: F32x2, row: int, centres: F32x2, cell: int, out: F32, at: int) 
 
 
 @helper
-def _add_lanes(sums: Pair) -> Pair:
+def _add_lanes(sums: Sums) -> Sums:
     return splat(total(sums[0]), WIDTH), splat(total(sums[1]), WIDTH)
 
 
 @helper
-def _largest_lane(sums: Pair) -> Pair:
+def _largest_lane(sums: Sums) -> Sums:
     return splat(largest(sums[0]), WIDTH), sums[1]
 
 
 @helper
-def _add_counts(sums: Pair) -> Pair:
+def _add_counts(sums: Sums) -> Sums:
     return as_float(splat(total(as_int(sums[0])), WIDTH)), sums[1]
 
 
 @helper
-def _first_sum(sums: Pair, ours: Pair, theirs: Pair, constants: Constants) -> Lanes:
+def _first_sum(sums: Sums, ours: Facts, theirs: Facts, constants: Constants) -> Lanes:
     return sums[0]
 
 
 @helper
-def _ratio(sums: Pair, ours: Pair, theirs: Pair, constants: Constants) -> Lanes:
+def _ratio(sums: Sums, ours: Facts, theirs: Facts, constants: Constants) -> Lanes:
     return sums[0] / greatest(sums[1], TINY)
 
 
 @helper
-def _about_the_mean(sums: Pair, ours: Pair, theirs: Pair, constants: Constants) -> Lanes:
+def _about_the_mean(sums: Sums, ours: Facts, theirs: Facts, constants: Constants) -> Lanes:
     return sums[0] - sums[1] * sums[1] / constants.n_features
 
 
 @helper
-def _law_of_cosines(sums: Pair, ours: Pair, theirs: Pair, constants: Constants) -> Lanes:
-    square = ours[0] + theirs[0] - to_float(as_int(sums[0])) * theirs[1] * (ours[1] + ours[1])
+def _law_of_cosines(sums: Sums, ours: Facts, theirs: Facts, constants: Constants) -> Lanes:
+    our_square, our_unit = ours
+    their_square, their_unit = theirs
+    square = our_square + their_square - to_float(as_int(sums[0])) * their_unit * (our_unit + our_unit)
     return as_float((as_int(square) + (1 << (NOISY_BITS - 1))) & -(1 << NOISY_BITS))
 
 
 @helper
-def _contingency(sums: Pair, ours: Pair, theirs: Pair, constants: Constants) -> tuple[Lanes, Lanes, Lanes, Lanes]:
-    """How many bits are set in both rows, only in ours, only in theirs, and in neither."""
+def _contingency(sums: Sums, ours: Facts, theirs: Facts, constants: Constants) -> Contingency:
     both = to_float(as_int(sums[0]))
     only_theirs = theirs[0] - both
-    return both, ours[0] - both, only_theirs, constants.n_features - ours[0] - only_theirs
+    neither = constants.n_features - ours[0] - only_theirs
+    return Contingency(both=both, only_ours=ours[0] - both, only_theirs=only_theirs, neither=neither)
 
 
 @helper
-def _set_distance(sums: Pair, ours: Pair, theirs: Pair, constants: Constants) -> Lanes:
-    both, only_ours, only_theirs, neither = _contingency(sums, ours, theirs, constants)
-    differing = only_ours + only_theirs
-    below = differing + constants.shared * both + constants.neither_below * neither
-    return (differing + constants.neither_above * neither) / greatest(below, TINY)
+def _set_distance(sums: Sums, ours: Facts, theirs: Facts, constants: Constants) -> Lanes:
+    bits = _contingency(sums, ours, theirs, constants)
+    differing = bits.only_ours + bits.only_theirs
+    below = differing + constants.shared * bits.both + constants.neither_below * bits.neither
+    return (differing + constants.neither_above * bits.neither) / greatest(below, TINY)
 
 
 @helper
-def _yule_distance(sums: Pair, ours: Pair, theirs: Pair, constants: Constants) -> Lanes:
-    both, only_ours, only_theirs, neither = _contingency(sums, ours, theirs, constants)
-    discordant = only_ours * only_theirs
-    return 2 * discordant / greatest(both * neither + discordant, TINY)
+def _yule_distance(sums: Sums, ours: Facts, theirs: Facts, constants: Constants) -> Lanes:
+    bits = _contingency(sums, ours, theirs, constants)
+    discordant = bits.only_ours * bits.only_theirs
+    return 2 * discordant / greatest(bits.both * bits.neither + discordant, TINY)
 
 
 @helper
-def _squares(sums: Pair, x: Lanes, y: Lanes, constants: Constants) -> Pair:
+def _squares(sums: Sums, x: Lanes, y: Lanes, constants: Constants) -> Sums:
     return sums[0] + (x - y) * (x - y), sums[1]
 
 
 @helper
-def _squares_and_offsets(sums: Pair, x: Lanes, y: Lanes, constants: Constants) -> Pair:
+def _squares_and_offsets(sums: Sums, x: Lanes, y: Lanes, constants: Constants) -> Sums:
     return sums[0] + (x - y) * (x - y), sums[1] + (x - y)
 
 
 @helper
-def _products(sums: Pair, x: Lanes, y: Lanes, constants: Constants) -> Pair:
+def _products(sums: Sums, x: Lanes, y: Lanes, constants: Constants) -> Sums:
     return as_float(as_int(sums[0]) + pair_products(x, y)), sums[1]
 
 
 @helper
-def _absolutes(sums: Pair, x: Lanes, y: Lanes, constants: Constants) -> Pair:
+def _absolutes(sums: Sums, x: Lanes, y: Lanes, constants: Constants) -> Sums:
     return sums[0] + abs(x - y), sums[1]
 
 
 @helper
-def _maximum(sums: Pair, x: Lanes, y: Lanes, constants: Constants) -> Pair:
+def _maximum(sums: Sums, x: Lanes, y: Lanes, constants: Constants) -> Sums:
     return greatest(sums[0], abs(x - y)), sums[1]
 
 
 @helper
-def _powers(sums: Pair, x: Lanes, y: Lanes, constants: Constants) -> Pair:
+def _powers(sums: Sums, x: Lanes, y: Lanes, constants: Constants) -> Sums:
     return sums[0] + where(x != y, exp2(log2(abs(x - y)) * constants.power), 0), sums[1]
 
 
 @helper
-def _canberra(sums: Pair, x: Lanes, y: Lanes, constants: Constants) -> Pair:
+def _canberra(sums: Sums, x: Lanes, y: Lanes, constants: Constants) -> Sums:
     return sums[0] + abs(x - y) / greatest(abs(x) + abs(y), TINY), sums[1]
 
 
 @helper
-def _bray_curtis(sums: Pair, x: Lanes, y: Lanes, constants: Constants) -> Pair:
+def _bray_curtis(sums: Sums, x: Lanes, y: Lanes, constants: Constants) -> Sums:
     return sums[0] + abs(x - y), sums[1] + abs(x + y)
 
 
 @helper
-def _jensen_shannon(sums: Pair, x: Lanes, y: Lanes, constants: Constants) -> Pair:
+def _jensen_shannon(sums: Sums, x: Lanes, y: Lanes, constants: Constants) -> Sums:
     per_mean = 2 / greatest(x + y, TINY)
     return sums[0] + (x * log2(x * per_mean) + y * log2(y * per_mean)) * (LN2 / 2), sums[1]
 
 
 @helper
-def _mismatches(sums: Pair, x: Lanes, y: Lanes, constants: Constants) -> Pair:
+def _mismatches(sums: Sums, x: Lanes, y: Lanes, constants: Constants) -> Sums:
     return sums[0] + where(x != y, 1, 0), sums[1]
 
 
 @helper
-def _shared_bits(sums: Pair, x: Lanes, y: Lanes, constants: Constants) -> Pair:
+def _shared_bits(sums: Sums, x: Lanes, y: Lanes, constants: Constants) -> Sums:
     return as_float(as_int(sums[0]) + popcount(as_int(x) & as_int(y))), sums[1]
 
 
 class Family(NamedTuple):
-    step: Callable[..., Pair]  # folds one word of each row into the sums
+    step: Callable[..., Sums]  # folds one word of each row into the sums
     score: Callable[..., Lanes] = _first_sum  # of the sums, and of two facts about each row
-    merge: Callable[..., Pair] = _add_lanes  # joins sums that were kept lane by lane along one pair of rows
-    encode: Callable[..., Any] = _copy  # writes a row's words and returns its facts: by default, its count of set bits
+    merge: Callable[..., Sums] = _add_lanes  # joins sums that were kept lane by lane along one pair of rows
+    encode: Callable[..., Facts] = _copy  # writes a row's words and returns its facts
 
 
 SQUARES = Family(_squares)
-CENTRED_SQUARES = Family(_squares_and_offsets, _about_the_mean)  # for sparse rows, which centring would fill
+CENTRED_SQUARES = Family(_squares_and_offsets, score=_about_the_mean)  # for sparse rows, which centring would fill
 ABSOLUTES = Family(_absolutes)
 MAXIMUM = Family(_maximum, merge=_largest_lane)
 POWERS = Family(_powers)
 CANBERRA = Family(_canberra)
-BRAY_CURTIS = Family(_bray_curtis, _ratio)
+BRAY_CURTIS = Family(_bray_curtis, score=_ratio)
 JENSEN_SHANNON = Family(_jensen_shannon)
 MISMATCHES = Family(_mismatches)
-SETS = Family(_shared_bits, _set_distance, _add_counts)
-YULE = Family(_shared_bits, _yule_distance, _add_counts)
+SETS = Family(_shared_bits, score=_set_distance, merge=_add_counts)
+YULE = Family(_shared_bits, score=_yule_distance, merge=_add_counts)
 # SQUARES to about five digits in integer arithmetic, three times as fast. It only ever makes shortlists.
-ROUNDED_SQUARES = Family(_products, _law_of_cosines, encode=_round)
+ROUNDED_SQUARES = Family(_products, score=_law_of_cosines, encode=_round)
 
 BIT_FAMILIES = (SETS, YULE)
 FAMILIES = (SQUARES, ABSOLUTES, MAXIMUM, POWERS, CANBERRA, BRAY_CURTIS, JENSEN_SHANNON, MISMATCHES, *BIT_FAMILIES)
@@ -227,7 +246,7 @@ SPARSE_FAMILIES = (*FAMILIES, CENTRED_SQUARES)
 class Points(NamedTuple):
     """Rows as a family reads them."""
 
-    rows: Any  # (n, words) float32; or, for wide and mostly empty data, a canonical scipy CSR array
+    rows: Matrix  # (n, words) float32; sparse only for wide and mostly empty data
     family: Family = SQUARES
     constants: Constants = Constants()
     function: Callable[..., float] | None = None  # a user's compiled distance, which overrides the family
@@ -235,6 +254,11 @@ class Points(NamedTuple):
     @property
     def is_sparse(self) -> bool:
         return not isinstance(self.rows, np.ndarray)
+
+    @property
+    def is_packed(self) -> bool:
+        """Whether each word holds 32 features."""
+        return self.family in BIT_FAMILIES and not self.is_sparse
 
     @property
     def words_per_row(self) -> int:

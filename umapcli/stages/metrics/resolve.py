@@ -6,17 +6,15 @@ import math
 from collections.abc import Callable
 
 import numpy as np
-from numpy.typing import NDArray
 
 from umapcli.errors import UsageError
 from umapcli.report import listed
-from umapcli.stages.metrics.fitted import MetricSpec
+from umapcli.stages.metrics.fitted import Arguments, MetricSpec
 from umapcli.stages.metrics.table import ALIASES, ARGUMENT_ALIASES, METRICS, PRECOMPUTED
 
-Arguments = dict[str, float | NDArray[np.float64]]
-
 # Beyond this, powers of ordinary differences leave float32's range.
-MIN_POWER, MAX_POWER = 0.1, 10
+MIN_POWER = 0.1
+MAX_POWER = 10
 
 
 def built_in(name: str, arguments: Arguments) -> MetricSpec:
@@ -28,10 +26,11 @@ def built_in(name: str, arguments: Arguments) -> MetricSpec:
         raise UsageError(f"--metric {name} is unknown. {remedy}")
     allowed = METRICS[name].arguments if name in METRICS else ()
     arguments = {ARGUMENT_ALIASES.get(key, key): value for key, value in arguments.items()}
-    if unknown := [key for key in arguments if key not in allowed]:
+    unknown = [key for key in arguments if key not in allowed]
+    if unknown:
         raise UsageError(f"--metric {name} has no argument {unknown[0]!r}. Its arguments: {listed(allowed)}")
     power = arguments.get("p", 2)
-    if np.ndim(power) or not (MIN_POWER <= power <= MAX_POWER or (power == math.inf and name == "minkowski")):
+    if np.ndim(power) or not _is_usable_power(float(power), name):
         raise UsageError(f"--metric-arg p must be from {MIN_POWER} to {MAX_POWER}. For more, use --metric chebyshev.")
     return MetricSpec(name, arguments)
 
@@ -44,4 +43,9 @@ def custom(name: str, function: Callable[..., float], arguments: Arguments, sour
     except (TypeError, ValueError) as error:
         raise UsageError(f"--metric {name} must take two rows, then the --metric-arg names: {error}.") from error
     bound.apply_defaults()
-    return MetricSpec(name, arguments, compile_distance(function, bound.args[2:]), source_sha256)
+    compiled = compile_distance(function, bound.args[2:])
+    return MetricSpec(name, arguments, function=compiled, source_sha256=source_sha256)
+
+
+def _is_usable_power(power: float, metric: str) -> bool:
+    return MIN_POWER <= power <= MAX_POWER or (power == math.inf and metric == "minkowski")

@@ -11,10 +11,16 @@ from umapcli.numerics.elementary import mix
 from umapcli.numerics.grouping import row_numbers
 from umapcli.numerics.jit import I32, I64, I32x2, kernel
 from umapcli.numerics.jit.lanes import as_int, element, swap_if
-from umapcli.stages.metrics.families import BIT_FAMILIES, Points
+from umapcli.stages.metrics.families import Points
 
-GRAIN = 8192
+ROWS_PER_TASK = 8192
+WORDS_PER_TASK = 1 << 18
+# The bits of -0.0, which equals 0.0 and so must hash alike.
 NEGATIVE_ZERO = -(1 << 31)
+# Each column has a random odd factor. Sparse rows that are wider than this many bits' worth derive the rest.
+DRAWN_COLUMN_BITS = 18
+# Any large odd number: it keeps equal rows with different labels apart.
+LABEL_FACTOR = 0x1E3779B97F4A7C15
 
 
 class Fingerprints(NamedTuple):
@@ -32,40 +38,48 @@ class Fingerprints(NamedTuple):
 
 def fingerprints(points: Points) -> Fingerprints:
     n_rows, n_columns = points.rows.shape
-    hashes, factors = np.empty(n_rows, np.int64), np.random.default_rng(0).integers(1 << 62, size=n_columns) * 2 + 1
+    hashes = np.empty(n_rows, np.int64)
     if points.is_sparse:
-        _hash_sparse.over(n_rows, Csr.of(points.rows), factors, hashes, grain=GRAIN)
+        factors = _column_factors(min(n_columns, 1 << DRAWN_COLUMN_BITS))
+        _hash_sparse.over(n_rows, Csr.of(points.rows), factors, hashes, grain=ROWS_PER_TASK)
     else:
-        ignored = 0 if points.family in BIT_FAMILIES else NEGATIVE_ZERO
-        _hash_dense.over(n_rows, points.rows.view(np.int32), factors, ignored, hashes, grain=GRAIN)
+        words = points.rows.view(np.int32)
+        counts_as_zero = 0 if points.is_packed else NEGATIVE_ZERO
+        _hash_dense.over(n_rows, words, _column_factors(n_columns), counts_as_zero, hashes, grain=ROWS_PER_TASK)
     return Fingerprints(hashes)
 
 
 def originals(points: Points, hashes: NDArray[np.int64], labels: NDArray[np.int64] | None) -> NDArray[np.int32]:
     """For each row, the first row with the same values and label."""
-    keys = hashes if labels is None else hashes + labels * 0x1E3779B97F4A7C15
-    table, first = np.full(2 << len(keys).bit_length(), -1, np.int32), np.empty(len(keys), np.int32)
+    keys = hashes if labels is None else hashes + labels * LABEL_FACTOR
+    table = np.full(2 << len(keys).bit_length(), -1, np.int32)
+    first = np.empty(len(keys), np.int32)
     for _ in range(2):  # the first pass settles the table, and the second reads it
-        _claim_slots.over(len(keys), keys, table, first, grain=GRAIN)
+        _claim_slots.over(len(keys), keys, table, first, grain=ROWS_PER_TASK)
     copies = np.flatnonzero(first != row_numbers(len(keys)))
-    rows = points.rows.view(np.int32) if points.family in BIT_FAMILIES and not points.is_sparse else points.rows
+    # Packed bits may read as NaN, which equals nothing.
+    rows = points.rows.view(np.int32) if points.is_packed else points.rows
 
     def undo_collisions(part: slice) -> None:
-        some = copies[part]
-        collided = some[(rows[some] != rows[first[some]]).sum(axis=1) > 0]
+        suspects = copies[part]
+        collided = suspects[(rows[suspects] != rows[first[suspects]]).sum(axis=1) > 0]
         first[collided] = collided
 
-    parallel.each_block(undo_collisions, len(copies), 1 + (1 << 18) // points.words_per_row)
+    parallel.each_block(undo_collisions, len(copies), 1 + WORDS_PER_TASK // points.words_per_row)
     return first
 
 
+def _column_factors(count: int) -> NDArray[np.int64]:
+    return np.random.default_rng(0).integers(1 << 62, size=count) * 2 + 1
+
+
 @kernel
-def _hash_dense(words: I32x2, factors: I64, ignored: int, hashes: I64, first: int, last: int) -> None:
+def _hash_dense(words: I32x2, factors: I64, counts_as_zero: int, hashes: I64, first: int, last: int) -> None:
     for row in range(first, last):
         summed = 0
         for column in range(words.shape[1]):
             word = np.int64(words[row, column])
-            summed += (0 if word == ignored else word) * factors[column]
+            summed += (0 if word == counts_as_zero else word) * factors[column]
         hashes[row] = mix(summed)
 
 
@@ -74,10 +88,11 @@ def _hash_sparse(rows: Csr, factors: I64, hashes: I64, first: int, last: int) ->
     for row in range(first, last):
         summed = 0
         for at in range(rows.indptr[row], rows.indptr[row + 1]):
-            summed += (
-                np.int64(as_int(abs(rows.data[at]) if rows.data[at] == 0 else rows.data[at]))
-                * factors[rows.indices[at]]
-            )
+            column = rows.indices[at]
+            drawn = factors[column & ((1 << DRAWN_COLUMN_BITS) - 1)]
+            derived = mix(column >> DRAWN_COLUMN_BITS) | 1  # one, for the columns whose factors are drawn
+            word = np.int64(as_int(rows.data[at]))
+            summed += (0 if word == NEGATIVE_ZERO else word) * drawn * derived
         hashes[row] = mix(summed)
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,16 +13,28 @@ from umapcli.stages.neighbors import cells
 from umapcli.stages.neighbors.cells import CellIndex
 from umapcli.stages.neighbors.rescore import rescore
 from umapcli.stages.neighbors.shortlist import Shortlist
+from umapcli.types import Matrix
 
-# Up to here, comparing all pairs costs about as much as building cells.
-ALWAYS_EXACT_ROWS, MAX_EXACT_ROWS, MAX_EXACT_WORDS = 4096, 12_000, 8e9
+Result = TypeVar("Result")
+
+# Comparing all pairs costs about as much as building cells: always up to the first count, and for narrow rows up to
+# the second.
+ALWAYS_EXACT_ROWS = 4096
+MAX_EXACT_ROWS = 12_000
+MAX_EXACT_WORDS = 8e9
 # Sparse rows have no cells, and pynndescent takes longer to compile than a search of this many products.
 MAX_EXACT_SPARSE_WORDS = 2e12
+# Of comparing sparse rows one pair at a time, as a maximum must.
 PAIRWISE_SLOWDOWN = 100
 # Beyond the k wanted, so that rounding in the shortlist cannot cost the last neighbour its place.
 SPARE_CANDIDATES = 1
 
-Lists = tuple[NDArray[np.int32], NDArray[np.float32]]  # rows and scores, nearest first
+
+class ScoredRows(NamedTuple):
+    """For each query, nearest first."""
+
+    rows: NDArray[np.int32]  # -1 pads
+    scores: NDArray[np.float32]  # infinity pads
 
 
 def choose_method(points: Points, n_rows: int) -> str:
@@ -34,13 +46,15 @@ def choose_method(points: Points, n_rows: int) -> str:
     return "exact" if is_small else "cells"
 
 
-def best_of(points: Points, queries: Any, salts: NDArray[np.int32], candidates: NDArray[np.int32], count: int) -> Lists:
+def best_of(
+    points: Points, queries: Matrix, salts: NDArray[np.int32], candidates: NDArray[np.int32], count: int
+) -> ScoredRows:
     best = Shortlist.empty(salts, count)
     rescore(points, queries, candidates, best)
-    rows, scores = best.rows(), best.scores()
-    if np.isinf(scores[rows >= 0]).any():
+    nearest = ScoredRows(best.rows(), best.scores())
+    if np.isinf(nearest.scores[nearest.rows >= 0]).any():
         raise DataError("some rows lie so far from the rest that their distances overflow. Remove or rescale them.")
-    return rows, scores
+    return nearest
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,33 +65,39 @@ class NeighborFinder:
     salts: NDArray[np.int32]  # (n,)
     k: int
 
-    def among(self, rows: NDArray[np.int32], candidates: NDArray[np.int32]) -> Lists:
-        return self._finish(rows, self.points.rows[rows], candidates)
+    def among(self, rows: NDArray[np.int32], candidates: NDArray[np.int32]) -> ScoredRows:
+        """Compare each row with its own candidates."""
+        return self._best_others(rows, self.points.rows[rows], candidates)
 
-    def through(self, index: CellIndex, rows: NDArray[np.int32]) -> Lists:
+    def through(self, index: CellIndex, rows: NDArray[np.int32]) -> ScoredRows:
+        """Compare each row with the members that the index proposes."""
         queries = self.points.rows[rows]
-        return self._finish(rows, queries, index.shortlist(queries, self.salts[rows], self.k + SPARE_CANDIDATES).rows())
+        shortlist = index.shortlist(queries, self.salts[rows], self.k + SPARE_CANDIDATES)
+        return self._best_others(rows, queries, shortlist.rows())
 
-    def truth(self, index: CellIndex, rows: NDArray[np.int32]) -> Lists:
-        """Compare the rows with every member."""
-        found, scores = np.empty((len(rows), self.k - 1), np.int32), np.empty((len(rows), self.k - 1), np.float32)
+    def truth(self, index: CellIndex, rows: NDArray[np.int32]) -> ScoredRows:
+        """Compare each row with every member."""
+        shape = (len(rows), self.k - 1)
+        truth = ScoredRows(np.empty(shape, np.int32), np.empty(shape, np.float32))
 
         def fill(batch: slice) -> None:
-            found[batch], scores[batch] = self.through(index.exhaustive(), rows[batch])
+            nearest = self.through(index.exhaustive(), rows[batch])
+            truth.rows[batch] = nearest.rows
+            truth.scores[batch] = nearest.scores
 
         self.in_batches(fill, len(rows))
-        return found, scores
+        return truth
 
-    def in_batches(self, function: Callable[[slice], Any], count: int) -> list[Any]:
+    def in_batches(self, function: Callable[[slice], Result], count: int) -> list[Result]:
         return cells.in_batches(function, count, self.points.words_per_row + 2 * self.k)
 
-    def _finish(self, rows: NDArray[np.int32], queries: Any, candidates: NDArray[np.int32]) -> Lists:
+    def _best_others(self, rows: NDArray[np.int32], queries: Matrix, candidates: NDArray[np.int32]) -> ScoredRows:
         others = np.where(candidates == rows[:, None], np.int32(-1), candidates)
         return best_of(self.points, queries, self.salts[rows], others, self.k - 1)
 
 
-def recall(found: NDArray[np.float32], true: NDArray[np.float32]) -> float:
+def recall_of(found: NDArray[np.float32], true: NDArray[np.float32]) -> float:
     """The share of true neighbours found, judged by distance so that a tied neighbour counts as well as another."""
-    wanted = np.isfinite(true)
-    radius = np.where(wanted, true, -1).max(axis=1, keepdims=True, initial=-1)
-    return float((found <= radius).sum() / wanted.sum()) if wanted.any() else 1.0
+    is_wanted = np.isfinite(true)
+    radius = np.where(is_wanted, true, -1).max(axis=1, keepdims=True, initial=-1)
+    return float((found <= radius).sum() / is_wanted.sum()) if is_wanted.any() else 1.0

@@ -1,7 +1,5 @@
 """Neighbours from distances that the user already has: a dense or sparse matrix, or neighbour lists."""
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import NDArray
 
@@ -12,38 +10,44 @@ from umapcli.numerics.csr import Csr
 from umapcli.numerics.grouping import row_numbers
 from umapcli.report import Report
 from umapcli.stages import stage_rng
-from umapcli.stages.neighbors import clamp_k, unfilled
+from umapcli.stages.metrics import pairwise
+from umapcli.stages.neighbors.lists import clamp_k, unfilled
 from umapcli.stages.neighbors.shortlist import Shortlist, offer_scores
+from umapcli.stages.validate.distances import NEGATIVE_DISTANCES, shape_fault
 
 BLOCK_VALUES = 1 << 20
-# Distances computed through products are off by about this share of their size, also on the diagonal.
-ROUNDING = 1e-3
 # Up to this many vertices the layout stays in cache however they are numbered.
 MAX_UNORDERED_ROWS = 20_000
 
 
 def from_distances(features: Features, wanted_k: int, report: Report) -> Neighbors:
-    matrix, n = features.matrix, features.rows.count
-    _check(features)
-    k = clamp_k(wanted_k, n, report)
-    neighbors, salts = unfilled(row_numbers(n), k), stage_rng(0, "ties").integers(2**31, size=n, dtype=np.int32)
-    longest = matrix.shape[1] if isinstance(matrix, np.ndarray) else max(1, np.diff(matrix.indptr).max())
+    _check_structure(features)
+    n_rows = features.rows.count
+    k = clamp_k(wanted_k, n_rows, report)
+    neighbors = unfilled(row_numbers(n_rows), k)
+    salts = stage_rng(0, "ties").integers(2**31, size=n_rows, dtype=np.int32)
+    skip_zeros = pairwise.zero_means_absent(features)
+    if skip_zeros:
+        report.note("Most of the matrix is zero, which is taken to mean that two rows are not neighbours.")
 
     def fill(rows: slice) -> int:
-        others, distances = _entries(features, rows)
-        others = np.where((others == neighbors.indices[rows, :1]) | (distances == np.inf), -1, others).astype(np.int32)
-        if (distances[others >= 0] < -ROUNDING * np.abs(distances[others >= 0]).max(initial=0)).any():
-            raise DataError("some distances are negative. --metric precomputed takes distances, not similarities.")
+        """Returns the most neighbours that any of the rows has."""
+        entries = pairwise.entries_of(features, rows, skip_zeros)
+        is_other = (entries.others >= 0) & (entries.others != neighbors.indices[rows, :1])
+        if pairwise.has_negatives(entries.values[is_other]):  # validation has seen only a sample
+            raise DataError(NEGATIVE_DISTANCES)
+        others = np.where(is_other, entries.others, -1).astype(np.int32, order="C")
+        distances = np.maximum(entries.values, 0).astype(np.float32, order="C")
         best = Shortlist.empty(salts[rows], max(k - 1, 1))
-        offer_scores(best, row_numbers(len(others)), others, np.maximum(distances, 0).astype(np.float32, order="C"))
-        neighbors.indices[rows, 1:], neighbors.distances[rows, 1:] = best.rows()[:, : k - 1], best.scores()[:, : k - 1]
-        return int((others >= 0).sum(axis=1).max())
+        offer_scores(best, row_numbers(len(others)), others, distances)
+        neighbors.indices[rows, 1:] = best.rows()[:, : k - 1]
+        neighbors.distances[rows, 1:] = best.scores()[:, : k - 1]
+        return int(is_other.sum(axis=1).max())
 
-    available = max(parallel.each_block(fill, n, max(1, BLOCK_VALUES // longest)))
+    available = max(parallel.each_block(fill, n_rows, max(1, BLOCK_VALUES // _longest_row(features))))
     if available < k - 1:
-        raise DataError(
-            f"no row has more than {available} neighbours, but -k {k} needs {k - 1}. Pass -k {available + 1}."
-        )
+        remedy = f"Pass -k {available + 1}." if available else "Check the step that wrote them."
+        raise DataError(f"no row has more than {available} neighbours, but -k {k} needs {k - 1}. {remedy}")
     report.parameters |= {"knn": "precomputed", "n_neighbors": k}
     report.diagnostics |= {"knn_recall": None, "knn_recall_sample": 0}
     return neighbors
@@ -51,41 +55,34 @@ def from_distances(features: Features, wanted_k: int, report: Report) -> Neighbo
 
 def coarse_structure_of(edges: Csr) -> CoarseStructure:
     """For a graph that came with no rows: no copies, no sketch, and an order from its own edges."""
-    n = len(edges.indptr) - 1
-    if n <= MAX_UNORDERED_ROWS:
-        return CoarseStructure(row_numbers(n), row_numbers(n))
-    from scipy.sparse.csgraph import reverse_cuthill_mckee
+    n_rows = len(edges.indptr) - 1
+    order = row_numbers(n_rows)
+    if n_rows > MAX_UNORDERED_ROWS:
+        from scipy.sparse.csgraph import reverse_cuthill_mckee
 
-    return CoarseStructure(
-        row_numbers(n), np.array(reverse_cuthill_mckee(edges.to_scipy(), symmetric_mode=True), np.int32)
-    )
-
-
-def _check(features: Features) -> None:
-    matrix, lists, n = features.matrix, features.neighbor_indices, features.rows.count
-    if lists is not None:
-        ascending = np.sort(lists, axis=1)
-        if ascending[:, 0].min() < -1 or ascending[:, -1].max() >= n:
-            raise DataError(
-                f"neighbour indices must be from 0 to {n - 1}, or -1 for none. If they count from 1, subtract 1."
-            )
-        if ((ascending[:, 1:] == ascending[:, :-1]) & (ascending[:, 1:] >= 0)).any():
-            raise DataError("a row lists one neighbour twice. Pad short lists with -1.")
-    elif matrix.shape != (n, n):
-        raise DataError(f"--metric precomputed needs a square matrix of distances, not {n} x {matrix.shape[1]}.")
-    elif np.abs(matrix.diagonal()).max() > 10 * ROUNDING * float(abs(matrix[: 1 + BLOCK_VALUES // n]).max()):
-        raise DataError("the diagonal is not zero. --metric precomputed takes distances, not similarities.")
+        order = np.array(reverse_cuthill_mckee(edges.to_scipy(), symmetric_mode=True), np.int32)
+    return CoarseStructure(originals=row_numbers(n_rows), order=order)
 
 
-def _entries(features: Features, rows: slice) -> tuple[Any, NDArray]:
-    """Those rows' candidates and distances, padded to a rectangle."""
-    block = features.matrix[rows]
+def _check_structure(features: Features) -> None:
+    """In full, since kernels index with it."""
+    if fault := shape_fault(features):
+        raise DataError(fault)
     if features.neighbor_indices is not None:
-        return features.neighbor_indices[rows], np.where(features.neighbor_indices[rows] < 0, np.inf, block)
-    if isinstance(block, np.ndarray):
-        return row_numbers(block.shape[1]), block
-    lengths = np.diff(block.indptr)
-    is_filled = np.arange(max(1, lengths.max())) < lengths[:, None]
-    others, distances = np.full(is_filled.shape, -1), np.full(is_filled.shape, np.inf)
-    others[is_filled], distances[is_filled] = block.indices, block.data
-    return others, distances
+        _check_lists(features.neighbor_indices)
+
+
+def _check_lists(indices: NDArray[np.integer]) -> None:
+    n_rows = len(indices)
+    ascending = np.sort(indices, axis=1)
+    if ascending[:, 0].min() < -1 or ascending[:, -1].max() >= n_rows:
+        raise DataError(
+            f"neighbour indices must be from 0 to {n_rows - 1}, or -1 for none. If they count from 1, subtract 1."
+        )
+    if ((ascending[:, 1:] == ascending[:, :-1]) & (ascending[:, 1:] >= 0)).any():
+        raise DataError("a row lists one neighbour twice. Pad short lists with -1.")
+
+
+def _longest_row(features: Features) -> int:
+    matrix = features.matrix
+    return matrix.shape[1] if isinstance(matrix, np.ndarray) else max(1, int(np.diff(matrix.indptr).max()))

@@ -1,7 +1,6 @@
 """Searches only propose rows. Every stored distance is computed here, one pair at a time, in a fixed order."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,12 +23,13 @@ from umapcli.numerics.jit.lanes import (
 )
 from umapcli.stages.metrics.families import FAMILIES, SPARSE_FAMILIES, Constants, Family, Points
 from umapcli.stages.neighbors.shortlist import Shortlist, offer_scores
+from umapcli.types import Matrix
 
 # Asking early for this many words of every candidate overlaps their cache misses; hardware fetches the rest.
 PREFETCHED_WORDS = 64
 
 
-def pair_scores(points: Points, queries: Any, candidates: NDArray[np.int32]) -> NDArray[np.float32]:
+def pair_scores(points: Points, queries: Matrix, candidates: NDArray[np.int32]) -> NDArray[np.float32]:
     """From each query to its row of `candidates`. Negative candidates are skipped, and score zero."""
     if points.function:
         from umapcli.stages.metrics import custom
@@ -37,34 +37,41 @@ def pair_scores(points: Points, queries: Any, candidates: NDArray[np.int32]) -> 
         return custom.distances(points, queries, candidates)
     scores = np.zeros(candidates.shape, np.float32)
     if points.is_sparse:
-        rows, own = Csr.of(points.rows), Csr.of(queries)
-        longest = (rows.indptr[candidates + 1] - rows.indptr[candidates]).max(initial=0) + np.diff(own.indptr).max()
-        _sparse[points.family](rows, points.constants, own, candidates, scores, np.empty((2, longest), np.float32))
+        rows = Csr.of(points.rows)
+        query_rows = Csr.of(queries)
+        longest_candidate = (rows.indptr[candidates + 1] - rows.indptr[candidates]).max(initial=0)
+        aligned = np.empty((2, longest_candidate + np.diff(query_rows.indptr).max()), np.float32)
+        _sparse[points.family](rows, points.constants, query_rows, candidates, scores, aligned)
     else:
         _dense[points.family](points.rows, points.constants, queries, candidates, scores)
     return scores
 
 
-def rescore(points: Points, queries: Any, candidates: NDArray[np.int32], best: Shortlist) -> None:
+def rescore(points: Points, queries: Matrix, candidates: NDArray[np.int32], best: Shortlist) -> None:
     """Offer each query its candidates, at their true scores."""
     offer_scores(best, row_numbers(len(candidates)), candidates, pair_scores(points, queries, candidates))
 
 
 def _pair_score(family: Family) -> Callable[..., float]:
-    step, merge, score = family.step, family.merge, family.score
+    step = family.step
+    merge = family.merge
+    score = family.score
 
     @helper
     def pair_score(left: F32x2, left_at: int, right: F32x2, right_at: int, n_words: int, constants: Constants) -> float:
-        sums = splat(0.0, WIDTH), splat(0.0, WIDTH)
-        left_bits = right_bits = as_int(sums[0])
+        zero = splat(0.0, WIDTH)
+        sums = (zero, zero)
+        left_bits = as_int(zero)
+        right_bits = as_int(zero)
         for word in range(0, n_words, WIDTH):
             x = load_some(left, left_at + word, n_words - word, WIDTH)
             y = load_some(right, right_at + word, n_words - word, WIDTH)
             sums = step(sums, x, y, constants)
             left_bits += popcount(as_int(x))
             right_bits += popcount(as_int(y))
-        ours, theirs = (np.float32(total(left_bits)), np.float32(0)), (np.float32(total(right_bits)), np.float32(0))
-        return largest(greatest(score(merge(sums), ours, theirs, constants), 0))
+        left_facts = (np.float32(total(left_bits)), np.float32(0))
+        right_facts = (np.float32(total(right_bits)), np.float32(0))
+        return largest(greatest(score(merge(sums), left_facts, right_facts, constants), 0))
 
     return pair_score
 
@@ -77,7 +84,8 @@ def _dense(family: Family) -> Callable[..., None]:
     pair_score = PAIR_SCORES[family]
 
     def dense(rows: F32x2, constants: Constants, queries: F32x2, candidates: I32x2, out: F32x2) -> None:
-        n_words, n_places = rows.shape[1], candidates.shape[1]
+        n_words = rows.shape[1]
+        n_places = candidates.shape[1]
         for query in range(len(queries)):
             for at in range(query * n_places, (query + 1) * n_places):
                 upcoming = element(candidates, min(at + n_places, len(queries) * n_places - 1))
@@ -93,15 +101,19 @@ def _dense(family: Family) -> Callable[..., None]:
 @helper
 def _align(left: Csr, left_row: int, right: Csr, right_row: int, out: F32x2) -> int:
     """Write two sparse rows' values over the union of their columns, and return its size."""
-    i, i_stop = left.indptr[left_row], left.indptr[left_row + 1]
-    j, j_stop = right.indptr[right_row], right.indptr[right_row + 1]
+    i = left.indptr[left_row]
+    i_stop = left.indptr[left_row + 1]
+    j = right.indptr[right_row]
+    j_stop = right.indptr[right_row + 1]
     count = 0
     while i < i_stop or j < j_stop:
         take_left = j == j_stop or (i < i_stop and left.indices[i] <= right.indices[j])
         take_right = i == i_stop or (j < j_stop and right.indices[j] <= left.indices[i])
         out[0, count] = left.data[i] if take_left else 0
         out[1, count] = right.data[j] if take_right else 0
-        i, j, count = i + take_left, j + take_right, count + 1
+        i += take_left
+        j += take_right
+        count += 1
     return count
 
 
@@ -109,11 +121,11 @@ def _align(left: Csr, left_row: int, right: Csr, right_row: int, out: F32x2) -> 
 def _sparse(family: Family) -> Callable[..., None]:
     pair_score = PAIR_SCORES[family]
 
-    def sparse(rows: Csr, constants: Constants, queries: Csr, candidates: I32x2, out: F32x2, both: F32x2) -> None:
+    def sparse(rows: Csr, constants: Constants, queries: Csr, candidates: I32x2, out: F32x2, aligned: F32x2) -> None:
         for query in range(len(candidates)):
             for place in range(candidates.shape[1]):
                 if candidates[query, place] >= 0:
-                    count = _align(queries, query, rows, candidates[query, place], both)
-                    out[query, place] = pair_score(both, 0, both, both.shape[1], count, constants)
+                    count = _align(queries, query, rows, candidates[query, place], aligned)
+                    out[query, place] = pair_score(aligned, 0, aligned, aligned.shape[1], count, constants)
 
     return sparse

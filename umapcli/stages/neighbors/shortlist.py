@@ -4,6 +4,7 @@ A key is a score's bits above a row number that is scrambled by the query's salt
 best few do not depend on the order in which they were offered, and ties do not all go to the first rows.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +16,8 @@ from umapcli.numerics.jit.lanes import as_int, element, greatest, least, load, s
 KEY_LANES = 8
 EMPTY = np.iinfo(np.int64).max
 # Multiplying by an odd number spreads row numbers evenly over 31 bits, and can be undone.
-ROW_BITS, SCRAMBLE = 2**31 - 1, 0x4F1BBCDD
+ROW_BITS = 2**31 - 1
+SCRAMBLE = 0x4F1BBCDD
 UNSCRAMBLE = np.int32(pow(SCRAMBLE, -1, 2**31))
 
 
@@ -26,7 +28,8 @@ class Shortlist(NamedTuple):
 
     @classmethod
     def empty(cls, salts: NDArray[np.int32], length: int) -> "Shortlist":
-        return cls(np.full((len(salts), -(-length // KEY_LANES) * KEY_LANES), EMPTY), salts, length)
+        width = math.ceil(length / KEY_LANES) * KEY_LANES
+        return cls(np.full((len(salts), width), EMPTY), salts, length)
 
     def rows(self) -> NDArray[np.int32]:
         """(queries, length), nearest first; -1 where there were too few."""
@@ -35,7 +38,8 @@ class Shortlist(NamedTuple):
 
     def scores(self) -> NDArray[np.float32]:
         """Of `rows`; infinite where there were too few."""
-        return np.fmin((self.keys[:, : self.length] >> 32).astype(np.int32).view(np.float32), np.float32(np.inf))
+        bits = (self.keys[:, : self.length] >> 32).astype(np.int32)
+        return np.fmin(bits.view(np.float32), np.float32(np.inf))  # an empty key reads as NaN
 
 
 @helper
@@ -47,7 +51,8 @@ def worst_bits(shortlist: Shortlist, query: int) -> int:
 @helper
 def offer(shortlist: Shortlist, query: int, row: int, score: float) -> None:
     """Insert without a branch: each place takes the median of its key, its predecessor's and the new one."""
-    key = (np.int64(as_int(score)) << 32) | ((row * SCRAMBLE & ROW_BITS) ^ element(shortlist.salts, query))
+    scrambled = (row * SCRAMBLE & ROW_BITS) ^ element(shortlist.salts, query)
+    key = (np.int64(as_int(score)) << 32) | scrambled
     width = shortlist.keys.shape[1]
     before = splat(np.int64(0), KEY_LANES)
     for at in range(query * width, (query + 1) * width, KEY_LANES):
@@ -62,6 +67,7 @@ def offer_scores(shortlist: Shortlist, queries: I32, candidates: I32x2, scores: 
     is_short = scores.shape[1] <= 2 * shortlist.length  # then a test would only be mispredicted
     for at in range(len(queries)):
         for place in range(scores.shape[1]):
-            row, score = candidates[min(at, len(candidates) - 1), place], abs(scores[at, place])
+            row = candidates[min(at, len(candidates) - 1), place]
+            score = abs(scores[at, place])
             if row >= 0 and (is_short or as_int(score) <= worst_bits(shortlist, queries[at])):
                 offer(shortlist, queries[at], row, score)
