@@ -22,56 +22,66 @@ PALETTE = (
     "#999933",
     "#44AA99",
 )
+PLAIN = PALETTE[0]
+GREY = "#BBBBBB"
 # Past the first seven, colour alone is not enough, and classes are numbered on the picture.
 MAX_UNNUMBERED = 7
-MAX_CLASSES = 120
-PLAIN, MISSING = "#0072B2", "#BBBBBB"
+MAX_COLOURED_CLASSES = 120
+# A colour scale leaves out this share of the values at each end.
 CLIPPED_SHARE = 0.005
-HOME_SAMPLE = 200
+# So many of a class's rows are enough to find its core.
+CORE_SAMPLE = 200
+# Heights are sorted as 16-bit integers, which numpy does in linear time.
+N_HEIGHTS = 65_000
 
 
-class Classes(NamedTuple):
-    codes: NDArray[np.int64]  # the last class may be the grey one of missing and rare values
+class ColouredClasses(NamedTuple):
+    """Missing and rare values, if there are any, make one more class: the last, which is grey and has no core."""
+
+    codes: NDArray[np.int64]
     names: list[str]
     colours: list[str]
-    homes: NDArray  # (classes that have a colour, 2): a place inside each
-    radii: NDArray  # within which a third of each lies from there
+    cores: NDArray  # (n_coloured, 2): a place inside each class's main part
+    core_radii: NDArray  # (n_coloured,): a third of the class lies this close to it
+
+    @property
+    def n_coloured(self) -> int:
+        return len(self.cores)
 
     @property
     def is_numbered(self) -> bool:
-        return len(self.homes) > MAX_UNNUMBERED
+        return self.n_coloured > MAX_UNNUMBERED
 
 
-def classes_of(categories: Categories, points: NDArray) -> Classes:
+def colour_classes(categories: Categories, points: NDArray) -> ColouredClasses:
     sizes = np.bincount(categories.codes + 1, minlength=len(categories.names) + 1)[1:]
-    shown = np.sort(np.argsort(-sizes, kind="stable")[: min(MAX_CLASSES, np.count_nonzero(sizes))])
-    renumbered = np.full(len(sizes) + 1, len(shown))
-    renumbered[shown] = np.arange(len(shown))
-    codes, names = renumbered[categories.codes], [categories.names[at] for at in shown]
-    groups = np.split(
-        np.argsort(codes.astype(np.uint8), kind="stable"), np.cumsum(np.bincount(codes, minlength=len(shown)))
-    )
-    cores = np.array(
-        [_core(points[group[evenly_spaced(len(group), HOME_SAMPLE)]]) for group in groups[: len(shown)]]
-    ).reshape(-1, 3)
-    homes = cores[:, :2]
-    colours, n_rare = _distinct_from_neighbours(homes), np.count_nonzero(sizes) - len(shown)
-    if (codes == len(shown)).any():
-        names, colours = [*names, f"({n_rare:,} rarer values)" if n_rare else "(missing)"], [*colours, MISSING]
-    return Classes(codes, names, colours, homes, cores[:, 2])
+    n_present = int(np.count_nonzero(sizes))
+    n_coloured = min(MAX_COLOURED_CLASSES, n_present)
+    coloured = np.sort(np.argsort(-sizes, kind="stable")[:n_coloured])
+    new_codes = np.full(len(sizes) + 1, n_coloured)  # the extra entry is for -1, a missing value
+    new_codes[coloured] = np.arange(n_coloured)
+    codes = new_codes[categories.codes]
+
+    cores, radii = _find_cores(points, codes, sizes[coloured])
+    names = [categories.names[code] for code in coloured]
+    colours = _distinct_from_neighbours(cores)
+    if (codes == n_coloured).any():
+        n_rare = n_present - n_coloured
+        names.append(f"({n_rare:,} rarer values)" if n_rare else "(missing)")
+        colours.append(GREY)
+    return ColouredClasses(codes=codes, names=names, colours=colours, cores=cores, core_radii=radii)
 
 
-def drawing_order(count: int, classes: Classes | None, is_missing: NDArray | None = None) -> NDArray[np.int64]:
-    """Shuffled, but the rarer a class the nearer the top its rows tend to be. Grey rows go underneath."""
-    heights = np.random.default_rng(0).random(count, np.float32)
-    if classes is not None:
-        sizes = np.bincount(classes.codes)
-        heights, is_missing = (
-            1 - heights * np.sqrt(sizes / sizes.max())[classes.codes],
-            classes.codes == len(classes.homes),
-        )
-    levels = (1 + heights * 65_000).astype(np.uint16)
-    return np.argsort(levels if is_missing is None else levels * ~is_missing, kind="stable")
+def order_by_class(classes: ColouredClasses) -> NDArray[np.int64]:
+    """Shuffled, but the rarer a class the nearer the top its rows tend to be."""
+    sizes = np.bincount(classes.codes)
+    max_depths = np.sqrt(sizes / sizes.max())
+    heights = 1 - _random_shares(len(classes.codes)) * max_depths[classes.codes]
+    return _bottom_to_top(heights, is_grey=classes.codes == classes.n_coloured)
+
+
+def order_at_random(values: NDArray[np.float64]) -> NDArray[np.int64]:
+    return _bottom_to_top(_random_shares(len(values)), is_grey=np.isnan(values))
 
 
 def value_range(values: NDArray[np.float64]) -> tuple[float, float]:
@@ -80,22 +90,44 @@ def value_range(values: NDArray[np.float64]) -> tuple[float, float]:
     if len(known) == 0:
         return 0.0, 1.0
     low, high = np.quantile(known, [CLIPPED_SHARE, 1 - CLIPPED_SHARE])
-    low, high = (low, high) if high > low else (known.min(), known.max())
+    if low == high:
+        low = known.min()
+        high = known.max()
     return float(low), float(high if high > low else low + 1)
 
 
-def _core(points: NDArray) -> list[float]:
-    """The member closest to a third of the others, which is inside the class's main part; and how close that is."""
-    radii = np.sqrt(np.sort(np.square(points[:, None] - points).sum(axis=2), axis=1)[:, len(points) // 3])
-    return [*points[radii.argmin()], radii.min()]
+def _random_shares(count: int) -> NDArray[np.float32]:
+    return np.random.default_rng(0).random(count, np.float32)
 
 
-def _distinct_from_neighbours(homes: NDArray) -> list[str]:
+def _bottom_to_top(heights: NDArray, is_grey: NDArray[np.bool_]) -> NDArray[np.int64]:
+    """Heights run from 0 to 1. Grey rows go underneath."""
+    levels = (1 + heights * N_HEIGHTS).astype(np.uint16)
+    return np.argsort(levels * ~is_grey, kind="stable")
+
+
+def _find_cores(points: NDArray, codes: NDArray[np.int64], sizes: NDArray[np.int64]) -> tuple[NDArray, NDArray]:
+    """For each class, the member that is closest to a third of the others, and how close that is."""
+    *members, _grey = np.split(np.argsort(codes.astype(np.uint8), kind="stable"), np.cumsum(sizes))
+    cores = np.empty((len(sizes), 2), np.float32)
+    radii = np.empty(len(sizes), np.float32)
+    for code, rows in enumerate(members):
+        sample = points[rows[evenly_spaced(len(rows), CORE_SAMPLE)]]
+        squares = np.square(sample[:, None] - sample).sum(axis=2)
+        to_a_third = np.sqrt(np.sort(squares, axis=1)[:, len(sample) // 3])
+        cores[code] = sample[to_a_third.argmin()]
+        radii[code] = to_a_third.min()
+    return cores, radii
+
+
+def _distinct_from_neighbours(cores: NDArray) -> list[str]:
     """With more classes than colours, each takes the colour whose nearest use is furthest away."""
-    if len(homes) <= len(PALETTE):
-        return list(PALETTE[: len(homes)])
-    nearest_use, colours = np.full((len(homes), len(PALETTE)), np.inf), []
-    for at, home in enumerate(homes):
-        colours.append(PALETTE[choice := nearest_use[at].argmax()])
-        nearest_use[:, choice] = np.minimum(nearest_use[:, choice], np.square(homes - home).sum(axis=1))
+    if len(cores) <= len(PALETTE):
+        return list(PALETTE[: len(cores)])
+    to_nearest_use = np.full((len(cores), len(PALETTE)), np.inf)
+    colours = []
+    for code, core in enumerate(cores):
+        choice = to_nearest_use[code].argmax()
+        colours.append(PALETTE[choice])
+        to_nearest_use[:, choice] = np.minimum(to_nearest_use[:, choice], np.square(cores - core).sum(axis=1))
     return colours
