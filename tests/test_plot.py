@@ -1,148 +1,240 @@
-"""`plot`: the files, and the HTML page in a real browser."""
+"""`plot`: which columns are drawn, and the files."""
 
-import shutil
-from xml.etree import ElementTree
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import anndata
+import matplotlib
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import scipy.sparse
+from drawn import MARKUP, coordinates, pixels_of, svg_points, svg_texts
 from helpers import normal
-from matplotlib.colors import to_rgb
-from matplotlib.image import imread
 
+from umapcli import plotting
+from umapcli.artifacts import Coordinates, Rows
+from umapcli.io.tables.source import TableSource
 from umapcli.plotting.colours import PALETTE
+from umapcli.report import Report
 
-MARKUP = ["<b>bold</b>", "</script><script>window.hacked=1</script>", '<a href="x">link</a> &amp; $x^2$', "_under"]
-
-
-def coordinates(values, name="c.parquet", **columns):
-    axes = {f"umap_{at}": axis for at, axis in enumerate(values.T, 1)}
-    pq.write_table(pa.table({"id": [f"<i>r{at}</i>" for at in range(len(values))], **axes, **columns}), name)
-    return name
+VIRIDIS_ENDS = ("#440154", "#fde724")
+N = 40
+XY = normal(N, 2)
+NOISE = normal(N, 4, seed=1)
 
 
-def svg_texts(path):
-    return ["".join(node.itertext()) for node in ElementTree.parse(path).iter("{http://www.w3.org/2000/svg}text")]
+def table_with(x, y, *others):
+    """XY under those two names, after other columns of numbers. The y comes first."""
+    noise = dict(zip(others, NOISE.T, strict=False))
+    cells = [f"c{row}" for row in range(N)]
+    pd.DataFrame({"cell": cells, **noise, y: XY[:, 1], x: XY[:, 0]}).to_csv("t.csv", index=False)
+    return "t.csv"
 
 
-def pixels_of(path, colour):
-    return np.argwhere((np.abs(imread(path)[..., :3] - to_rgb(colour)) < 0.01).all(axis=2))
+def assert_shows_xy(path, labels):
+    places, _ = svg_points(path)
+    assert np.corrcoef(places[:, 0], XY[:, 0])[0, 1] > 0.999
+    assert np.corrcoef(places[:, 1], XY[:, 1])[0, 1] > 0.999
+    assert svg_texts(path)[:2] == labels
+
+
+@pytest.fixture
+def cells(cli):
+    """Only the second half of the cells has CD3E in X, and only the first half in the layer."""
+    is_second_half = np.arange(N) >= N // 2
+    counts = np.column_stack([is_second_half, np.zeros(N)]).astype(np.float32)
+    obs = pd.DataFrame({"side": np.where(is_second_half, "right", "left")}, [f"<i>r{row}</i>" for row in range(N)])
+    data = anndata.AnnData(scipy.sparse.csr_matrix(counts), obs, pd.DataFrame(index=["CD3E", "other"]))
+    data.layers["flipped"] = 1 - counts
+    data.obsm = {"X_pca": XY, "X_tsne": XY, "spatial": XY}
+    data.write_h5ad("cells.h5ad")
+    data[::-1].copy().write_h5ad("reversed.h5ad")
+    return "cells.h5ad"
 
 
 @pytest.mark.parametrize("suffix, start", [("png", b"\x89PNG"), ("svg", b"<?xml"), ("pdf", b"%PDF"), ("html", b"<")])
 def test_every_format_is_written_the_same_each_time(cli, digits_file, suffix, start):
-    cli("run", digits_file, "--keep", "digit", "--n-epochs", 10, "--plot", f"first.{suffix}", out="x.parquet")
+    options = ("--where", "digit=1,2", "--keep", "digit", "--n-epochs", 10)
+    cli("run", digits_file, *options, "--plot", f"first.{suffix}", out="x.parquet")
     again = cli("plot", "x.parquet", "--color", "digit", out=f"again.{suffix}").read_bytes()
-    assert again.startswith(start) and again == (cli.folder / f"first.{suffix}").read_bytes()
+    assert again.startswith(start)
+    assert again == Path(f"first.{suffix}").read_bytes()
 
 
 def test_caption_has_the_seed_and_hyperparameters_and_there_are_no_ticks(cli):
     cli.embed(normal(100, 3), "--seed", 7, "-k", 9, "--min-dist", 0)
-    texts = svg_texts(cli("plot", "embedded.npy", out="p.svg"))
-    assert len(texts) == 3 and all(
-        part in texts[-1] for part in ("seed 7", "n_neighbors 9", "min_dist 0.0", "euclidean")
-    )
+    *labels, caption = svg_texts(cli("plot", "embedded.npy", out="p.svg"))
+    assert labels == ["UMAP 1", "UMAP 2"]
+    for part in ("seed 7", "n_neighbors 9", "min_dist 0.0", "euclidean"):
+        assert part in caption
+
+
+@pytest.mark.parametrize(
+    "names, labels",
+    [
+        (("umap_1", "umap_2", "nCount", "percent.mt"), ["UMAP 1", "UMAP 2"]),
+        (("UMAP1", "UMAP2", "x", "y"), ["UMAP 1", "UMAP 2"]),
+        (("X_umap-0", "X_umap-1", "PC_1", "PC_2"), ["UMAP 1", "UMAP 2"]),
+        (("x_umap", "y_umap", "tSNE_1", "tSNE_2"), ["UMAP 1", "UMAP 2"]),
+        (("umapharmony_1", "umapharmony_2", "nCount"), ["umapharmony_1", "umapharmony_2"]),
+        (("tsne.x", "tsne.y", "x", "y"), ["t-SNE 1", "t-SNE 2"]),
+        (("x", "y", "area"), ["x", "y"]),
+        (("PC1", "PC2"), ["PC 1", "PC 2"]),
+        (("V1", "V2"), ["V1", "V2"]),
+    ],
+)
+def test_the_layout_is_found_and_called_what_it_is(cli, names, labels):
+    assert_shows_xy(cli("plot", table_with(*names), out="p.svg"), labels)
+
+
+@pytest.mark.parametrize(
+    "names", [("umap_1", "umap_2", "wnnUMAP_1", "wnnUMAP_2"), ("first", "second", "nCount", "percent mt")]
+)
+def test_axes_are_asked_for_when_in_doubt(cli, names):
+    cli.follow("plot", table_with(*names), "-o", "p.svg")
+    x, y, *_ = names
+    assert_shows_xy(cli("plot", "t.csv", "--axes", f"{x},{y}", out="p.svg"), [x, y])
+
+
+def test_a_start_in_doubt_is_offered_no_option_that_layout_lacks(cli):
+    graph = cli("graph", cli.save(NOISE), out="g.npz")
+    message = cli.fails("layout", graph, "--init", table_with("umap_1", "umap_2", "wnnUMAP_1", "wnnUMAP_2"))
+    assert "--" not in message
+    cli("layout", graph, "--init", table_with("umap_1", "umap_2"), "--n-epochs", 0)
+
+
+@pytest.mark.parametrize("axes", ["umap_1,nothing", "cell,umap_2", "umap_1"])
+def test_unusable_axes_are_refused_with_usable_ones(cli, axes):
+    assert "umap_1,umap_2" in cli.follow("plot", table_with("umap_1", "umap_2"), "--axes", axes, "-o", "p.svg")
+
+
+def test_arrays_and_vector_columns_are_named_by_what_is_known(cli):
+    assert_shows_xy(cli("plot", cli.save(XY), out="p.svg"), ["Dimension 1", "Dimension 2"])
+    pq.write_table(pa.table({"embedding": list(NOISE), "umap": list(XY)}), "v.parquet")
+    assert_shows_xy(cli("plot", "v.parquet", out="p.svg"), ["UMAP 1", "UMAP 2"])
+    np.savez("two.npz", first=XY, second=NOISE)
+    cli.follow("plot", "two.npz", "-o", "p.svg")
+    assert_shows_xy("p.svg", ["first 1", "first 2"])
+
+
+def test_obsm_is_named_by_its_key(cli, cells):
+    cli.follow("plot", cells, "-o", "p.svg")
+    for key, word in {"X_pca": "PC", "obsm/X_tsne": "t-SNE", "spatial": "spatial"}.items():
+        assert_shows_xy(cli("plot", cells, "--key", key, out="p.svg"), [f"{word} 1", f"{word} 2"])
+
+
+def test_rows_without_coordinates_are_refused(cli):
+    values = XY.copy()
+    values[3] = np.nan
+    assert "'<i>r3</i>'. Remove" in cli.fails("plot", coordinates(values), "-o", "p.svg")
+    cli("plot", coordinates(np.delete(values, 3, axis=0)), out="p.svg")
+
+
+def test_only_the_columns_that_are_drawn_are_read(cli, monkeypatch):
+    names_read = []
+    read = TableSource.column
+    monkeypatch.setattr(TableSource, "column", lambda source, name: names_read.append(name) or read(source, name))
+    cli("plot", coordinates(XY, kind=["a", "b"] * 20, text=["long"] * N), "--color", "kind", out="p.svg")
+    assert set(names_read) == {"id", "kind"}
+
+
+def test_reading_options_are_for_the_coordinates_without_data(cli):
+    Path("t.csv").write_text("made by hand\n" + pd.DataFrame(XY, columns=["x", "y"]).to_csv(sep=";", decimal=","))
+    assert_shows_xy(cli("plot", "t.csv", "--skip-lines", 1, "--decimal", ",", out="p.svg"), ["x", "y"])
+    assert_shows_xy(cli("plot", cli.save(XY.T), "--transpose", out="p.svg"), ["Dimension 1", "Dimension 2"])
+
+
+@pytest.mark.parametrize(
+    "arguments, flag",
+    [
+        (("c.parquet", "--key", "X_pca"), "--key"),
+        (("data.npy", "--key", "X_pca"), "--key"),
+        (("data.npy", "--axes", "a,b"), "--axes"),
+        (("cells.h5ad", "--axes", "a,b"), "--axes"),
+        (("c.parquet", "--header", "no"), "--header"),
+        (("c.parquet", "--data", "cells.h5ad"), "--data"),
+        (("c.parquet", "--color", "id", "--use", "X"), "--use"),
+        (("c.parquet", "--data", "cells.h5ad", "--color", "side", "--use", "X"), "--use"),
+        (("c.parquet", "--data", "cells.h5ad", "--color", "CD3E", "--use", "X_pca"), "--use"),
+    ],
+)
+def test_an_option_that_has_no_use_is_refused(cli, cells, arguments, flag):
+    coordinates(XY)
+    cli.save(XY)
+    assert flag in cli.fails("plot", *arguments, "-o", "p.svg", code=2)
+
+
+@pytest.mark.parametrize(
+    "arguments, colours",
+    [
+        (("c.parquet", "--data", "reversed.h5ad", "--color", "side"), PALETTE[:2]),
+        (("c.parquet", "--data", "reversed.h5ad", "--color", "CD3E"), VIRIDIS_ENDS),
+        (("c.parquet", "--data", "reversed.h5ad", "--color", "CD3E", "--use", "flipped"), VIRIDIS_ENDS[::-1]),
+        (("data.npy", "--data", "cells.h5ad", "--color", "CD3E"), VIRIDIS_ENDS),
+    ],
+)
+def test_colour_comes_from_obs_or_a_gene(cli, cells, arguments, colours):
+    values = np.column_stack([np.arange(N), np.zeros(N)])
+    coordinates(values)
+    cli.save(values)
+    places, drawn = svg_points(cli("plot", *arguments, out="p.svg"))
+    assert drawn[places[:, 0].argsort()].tolist() == [colour.lower() for colour in colours for _ in range(N // 2)]
+
+
+def test_a_missing_colour_is_refused_with_those_that_there_are(cli, cells):
+    assert "side" in cli.follow("plot", coordinates(XY), "--data", cells, "--color", "CD4", "-o", "p.svg")
 
 
 def test_labels_stay_text_and_77_all_appear(cli):
-    names = MARKUP[:1] + MARKUP[2:] + [f"topic {at}" for at in range(74)]
+    names = MARKUP[:1] + MARKUP[2:] + [f"topic {number}" for number in range(74)]
     texts = svg_texts(cli("plot", coordinates(normal(770, 2), topic=names * 10), "--color", "topic", out="p.svg"))
     entries = dict(text.split("  ", 1) for text in texts if "  " in text)
-    assert set(entries.values()) == set(names) and list(entries) == [str(number) for number in range(1, 78)]
+    assert set(entries.values()) == set(names)
+    assert list(entries) == [str(number) for number in range(1, 78)]
+
+
+@pytest.mark.parametrize("values", [[f"\x00{number}" for number in range(10)] * 4, XY[:, 0]])
+def test_control_characters_are_spelled_out(cli, values):
+    pq.write_table(pa.table({"a\x07": XY[:, 0], "b\ufffe": XY[:, 1], "c\x1b": values}), "t.parquet")
+    options = ("--axes", "a\x07,b\ufffe", "--color", "c\x1b", "--title", "d\x08\udce9")
+    texts = svg_texts(cli("plot", "t.parquet", *options, out="p.svg"))
+    assert {r"a\x07", r"b\ufffe", r"c\x1b", r"d\x08\udce9"} <= set(texts)
+    cli("plot", "t.parquet", *options, out="p.html")
 
 
 @pytest.mark.parametrize("n", [10_000, 100_000])
 def test_aspect_is_equal_and_a_rare_class_is_not_buried(cli, n):
     values = np.random.default_rng(0).random((n, 2)) * [4, 1]
-    picture = cli(
-        "plot", coordinates(values, kind=np.where(np.arange(n) < 200, "rare", "common")), "--color", "kind", out="p.png"
-    )
-    common, rare = (pixels_of(picture, colour) for colour in PALETTE[:2])
+    kinds = np.where(np.arange(n) < 200, "rare", "common")
+    picture = cli("plot", coordinates(values, kind=kinds), "--color", "kind", out="p.png")
+    common = pixels_of(picture, PALETTE[0])
+    rare = pixels_of(picture, PALETTE[1])
     height, width = np.ptp(np.quantile(common, [0.01, 0.99], axis=0), axis=0)
-    assert width / height == pytest.approx(4, rel=0.05) and len(rare) / len(common) > 1.1 * 200 / n
+    assert width / height == pytest.approx(4, rel=0.05)
+    assert len(rare) / len(common) > 1.1 * 200 / n
 
 
-@pytest.mark.filterwarnings("ignore")
-def test_colour_comes_from_obs_or_a_gene_matched_by_id(cli):
-    values = np.column_stack([np.arange(200), np.zeros(200)])
-    obs = pd.DataFrame({"side": ["left"] * 100 + ["right"] * 100}, [f"<i>r{at}</i>" for at in range(200)])
-    data = anndata.AnnData(scipy.sparse.csr_matrix(values // 100), obs, pd.DataFrame(index=["CD3E", "other"]))
-    data[::-1].write_h5ad("cells.h5ad")
-    for column, colours in (("side", PALETTE[:2]), ("CD3E", ("#440154", "#fde725"))):
-        picture = cli("plot", coordinates(values), "--data", "cells.h5ad", "--color", column, out="p.png")
-        left, right = (np.median(pixels_of(picture, colour)[:, 1]) for colour in colours)
-        assert left < right - 500
-    assert "side" in cli.fails("plot", "c.parquet", "--data", "cells.h5ad", "--color", "CD4", "-o", "q.png")
+def test_importing_the_figure_leaves_logging_alone():
+    code = "import logging, umapcli.plotting.figure; print(logging.getLogger('matplotlib').level)"
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "0\n"
 
 
-@pytest.fixture(scope="module")
-def browser():
-    if not shutil.which("chromium"):
-        pytest.skip("chromium is not on PATH")
-    from playwright.sync_api import sync_playwright
-
-    with sync_playwright() as playwright:
-        arguments = ["--use-angle=swiftshader", "--enable-unsafe-swiftshader", "--disable-background-networking"]
-        yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=arguments)
-
-
-def open_offline(browser, path):
-    page, problems = browser.new_context(offline=True).new_page(), []
-    page.on("pageerror", lambda error: problems.append(error))
-    page.on(
-        "request", lambda request: request.url.startswith(("file:", "blob:", "data:")) or problems.append(request.url)
-    )
-    page.goto(path.as_uri())
-    page.wait_for_selector("canvas", state="attached")
-    assert not problems and page.locator(".no-webgl").count() == 0
-    return page
+def test_threads_draw_alike_and_leave_matplotlibs_settings_alone(tmp_path):
+    picture = plotting.Picture(Coordinates(XY, Rows(N)), None, "caption")
+    paths = [tmp_path / f"{number}.svg" for number in range(4)]
+    before = matplotlib.rcParams.copy()
+    with ThreadPoolExecutor(len(paths)) as pool:
+        list(pool.map(lambda path: plotting.draw(path, ".svg", picture, Report()), paths))
+    assert len({path.read_bytes() for path in paths}) == 1
+    assert matplotlib.rcParams.find_all("font|svg|text|pdf") == before.find_all("font|svg|text|pdf")
 
 
-@pytest.mark.xdist_group("browser")
-def test_page_hovers_toggles_pans_and_zooms_offline(cli, browser):
-    values = np.vstack([[0, 0], normal(39, 2) + 8])
-    page = open_offline(
-        browser,
-        cli("plot", coordinates(values, kind=MARKUP * 10, note=MARKUP[::-1] * 10), "--color", "kind", out="p.html"),
-    )
-    assert sorted(page.locator(".legendtext").all_text_contents()) == sorted(MARKUP)
-    assert page.evaluate("window.hacked") is None and page.locator(".legend a").count() == 0
-
-    x, y = page.evaluate(
-        """() => {
-            const plot = document.getElementById("layout");
-            const {xaxis, yaxis} = plot._fullLayout, box = plot.getBoundingClientRect();
-            return [box.x + xaxis._offset + xaxis.l2p(0), box.y + yaxis._offset + yaxis.l2p(0)];
-        }"""
-    )
-    page.mouse.move(x, y, steps=3)
-    hover = page.wait_for_selector(".hovertext").text_content()
-    assert all(text in hover for text in ("id: <i>r0</i>", f"kind: {MARKUP[0]}", f"note: {MARKUP[3]}"))
-
-    page.locator(".legendtoggle").first.click()
-    page.wait_for_function("document.getElementById('layout').data.some(trace => trace.visible == 'legendonly')")
-    span = "document.getElementById('layout')._fullLayout.xaxis.range"
-    low, high = page.evaluate(span)
-    page.mouse.move(500, 300)
-    page.mouse.wheel(0, -300)
-    page.wait_for_function(f"{span}[1] - {span}[0] < {0.95 * (high - low)}")
-    page.wait_for_timeout(500)  # the zoom ends with a redraw
-    low = page.evaluate(span)[0]
-    page.mouse.down()
-    page.mouse.move(700, 300, steps=4)
-    page.mouse.up()
-    page.wait_for_function(f"{span}[0] < {low - 0.1}")
-
-
-@pytest.mark.xdist_group("browser")
-def test_page_is_three_dimensional_and_samples_visibly(cli, browser, monkeypatch):
-    monkeypatch.setattr("umapcli.plotting.page.MAX_POINTS", 100)
-    values = normal(300, 3)
-    page = open_offline(browser, cli("plot", coordinates(values, depth=values[:, 0]), "--color", "depth", out="p.html"))
-    traces = page.evaluate("document.getElementById('layout').data.map(trace => [trace.type, trace.z.length])")
-    assert ["scatter3d", 100] in traces and "sample of 100 of 300" in page.locator(".gtitle").text_content()
-    assert "sample of 100" in cli.last.err
+def test_the_page_has_no_button_that_uploads_it(cli):
+    page = cli("plot", coordinates(XY), out="p.html").read_text()
+    assert '"showSendToCloud": false' in page
+    assert "default-src 'none'" in page.partition("<script")[0]

@@ -1,169 +1,139 @@
 """`evaluate`: how far a layout, ours or any tool's, can be trusted."""
 
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Any
 
-import numpy as np
-
-from umapcli.artifacts import Coordinates
+from umapcli.artifacts import Coordinates, Rows
 from umapcli.columns import arrow, categories
 from umapcli.columns.categories import Categories
-from umapcli.commands.support import coordinates_file as layouts
-from umapcli.commands.support import dataset as data
-from umapcli.commands.support import metric as metrics
-from umapcli.commands.support.coordinates_file import CoordinatesFile
-from umapcli.commands.support.job import blaming
-from umapcli.errors import InputError, UnnamedCodeError, UsageError
-from umapcli.io import coordinates, matching, reading
-from umapcli.io.atomic import Staging
+from umapcli.commands.support import joins, judged_data
+from umapcli.commands.support.coordinates_file import BASELINES_RECORD, CoordinatesFile, open_layout
+from umapcli.commands.support.job import Job, blaming
+from umapcli.commands.support.judged_data import JudgedData
+from umapcli.errors import DataError, UsageError
+from umapcli.io import coordinates
+from umapcli.io.axes import AxesRequest
 from umapcli.io.formats import stem_of
-from umapcli.io.source import Source
-from umapcli.numerics import storage
+from umapcli.io.selecting.rows import EVERYTHING_ELSE, is_glob
 from umapcli.options.commands import EvaluateOptions
-from umapcli.options.declaring import is_custom_metric, split_names
-from umapcli.options.groups import LayoutOptions
-from umapcli.options.values import given_values, inherit
-from umapcli.quality import baselines, islands, labels, objective, per_point, scores
-from umapcli.quality.geometry import Geometry, MetricGeometry, geometry_of
-from umapcli.quality.scores import Estimate, Sample, View
-from umapcli.report import Display, Report
-from umapcli.stages.layout import curve
-from umapcli.stages.metrics.fitted import MetricSpec
-from umapcli.stages.metrics.table import PRECOMPUTED
-from umapcli.stages.prepare import prepare
+from umapcli.options.declaring import split_names
+from umapcli.options.groups import CommonOptions, GraphOptions
+from umapcli.options.values import inherit
+from umapcli.quality import baselines, evaluation, labels
+from umapcli.quality.evaluation import Evaluation, Settings
+from umapcli.quality.geometry import geometry_of
+from umapcli.report import Display
+from umapcli.stages.layout.forces import Curve
+from umapcli.types import JsonDict
+
+# The parameters in a record that decide the weights of a graph's edges.
+WEIGHTING = ("n_neighbors", "local_connectivity", "set_op_mix_ratio")
 
 
-def evaluate(path: Path, options: EvaluateOptions, display: Display) -> dict[str, Any]:
-    report, names = Report(display), split_names(options.baseline)
-    baselines.require(names)
-    saved = {
-        name: options.save_baselines / f"{stem_of(path)}.{name}.parquet" for name in names if options.save_baselines
-    }
-    with Staging([path, options.data]) as staging, blaming(options.data or path):
-        _reserve(staging, options.per_point, saved)
+def evaluate(path: Path, options: EvaluateOptions, display: Display) -> JsonDict:
+    baselines.require(split_names(options.baseline))
+    common = CommonOptions(force=options.force, machine=options.machine)
+    with Job("evaluate", options, common, [path, options.data], display) as job, blaming(options.data or path):
+        report = job.report
+        baseline_paths = _claim_outputs(job, path, options)
         with report.stage("read"):
-            layout = layouts.open_coordinates(path, options.key, report)
-            geometry, source, metric = _read_data(layout, options, report)
-            classes = _read_labels(layout, source, options.labels)
-        found, rng = layout.coordinates, np.random.default_rng(options.seed)
-        with report.stage("evaluate"):
-            truth = View(geometry, Sample(found.rows.count, options.n_neighbors, options.sample, rng))
-            view = View(MetricGeometry(found.values), truth.sample)
-            result: dict[str, Any] = {"n_rows": geometry.count, "n_sampled": len(truth.sample.rows)}
-            result |= {"k": truth.sample.k, "metric": metric.name}
-            result |= _plain(scores.score(truth, view)) | {"objective": _objective(truth, view, layout, report)}
-            result |= _groups(truth, view, found.values, classes, rng)
-        for name in names:
-            with report.stage(name):
-                other = baselines.lay_out(name, geometry, found.values.shape[1], options.seed)
-                other_view = View(MetricGeometry(other), truth.sample)
-            agreement = {"label_agreement": labels.overall(classes.codes, other_view)} if classes else {}
-            result.setdefault("baselines", {})[name] = _plain(scores.score(truth, other_view)) | agreement
-            if name in saved:
-                _stage(staging, saved[name], Coordinates(other, found.rows), report)
+            layout = open_layout(path, AxesRequest(options.key, tuple(split_names(options.axes))), None, report)
+            data = judged_data.read(layout, options, report)
+            rows = _with_kept_columns(layout, data, options)
+            classes = _read_labels(data, options.labels) if options.labels else None
+            geometry = geometry_of(data.matrix, data.metric)
         if options.per_point:
-            with report.stage("per point"):
-                columns = per_point.row_scores(geometry, view.geometry, truth.sample.k, classes and classes.codes)
-            scored = replace(found, scores={name: arrow.from_numpy(values) for name, values in columns.items()})
-            _stage(staging, options.per_point, scored, report)
-        staging.commit()
-    return result | {"notes": report.diagnostics["notes"], "warnings": report.diagnostics["warnings"]}
+            coordinates.check_writable(options.per_point, rows)
+
+        result = evaluation.evaluate(geometry, data.coordinates.values, classes, _settings(layout, options), report)
+
+        if options.per_point:
+            scores = {name: arrow.from_numpy(values) for name, values in result.row_scores.items()}
+            _write(job, options.per_point, "per_point", Coordinates(data.coordinates.values, rows, scores))
+        if baseline_paths:
+            _save_baselines(job, path, result, rows, baseline_paths)
+            job.finish(options.seed)
+        else:
+            job.staging.commit()
+    return result.to_json(data.metric.name) | {kind: report.diagnostics[kind] for kind in ("notes", "warnings")}
 
 
-def _reserve(staging: Staging, per_point_path: Path | None, saved: dict[str, Path]) -> None:
-    if per_point_path:
-        coordinates.check_suffix(per_point_path, coordinates.TABLE_SUFFIXES, "--per-point")
-        staging.reserve(per_point_path, "--per-point")
-    for path in saved.values():
-        staging.reserve(path, "--save-baselines")
+def _claim_outputs(job: Job, path: Path, options: EvaluateOptions) -> dict[str, Path]:
+    """Returns where each baseline is to be saved."""
+    if options.per_point:
+        coordinates.check_suffix(options.per_point, coordinates.TABLE_SUFFIXES, "--per-point")
+        job.claim(options.per_point, "--per-point")
+    folder = options.save_baselines
+    if folder is None:
+        return {}
+    job.claim_record(folder / BASELINES_RECORD.format(stem=stem_of(path)))
+    paths = {name: folder / f"{stem_of(path)}.{name}.parquet" for name in split_names(options.baseline)}
+    for baseline_path in paths.values():
+        job.claim(baseline_path, "--save-baselines", is_named=False)
+    return paths
 
 
-def _stage(staging: Staging, path: Path, result: Coordinates, report: Report) -> None:
-    staging.write(path, lambda partial: coordinates.write(partial, path.suffix.lower(), result, report))
-
-
-def _read_data(
-    layout: CoordinatesFile, options: EvaluateOptions, report: Report
-) -> tuple[Geometry, Source, MetricSpec]:
-    """Options that the user leaves alone come from the record."""
-    if options.data is None and not layout.source.format.startswith(("h5ad", "AnnData")):
-        raise UsageError("evaluate needs --data INPUT, the data that the coordinates were made from.")
-    recorded, reading_of_data, rows = layout.parameters, layout.reading_of_data(), layout.coordinates.rows
-    name = options.metric or recorded.get("metric", "euclidean")
-    if is_custom_metric(name) and not options.metric:
-        raise UnnamedCodeError(f"The record of {layout.path}", name)
-    metric = metrics.resolve(name, options.metric_arg or layout.metric_arguments(options.metric))
-    selecting = given_values(options.select)
-    source = layouts.open_like(
-        options.data or layout.path, reading_of_data["select"] | {"keep": None} | selecting, rows
+def _settings(layout: CoordinatesFile, options: EvaluateOptions) -> Settings:
+    recorded = layout.parameters
+    return Settings(
+        k=options.n_neighbors,
+        sample_size=options.sample if "sample" in options.given else None,
+        seed=options.seed,
+        baselines=split_names(options.baseline),
+        scores_each_row=options.per_point is not None,
+        graph=inherit(GraphOptions(), {name: recorded.get(name) for name in WEIGHTING}),
+        curve=Curve(a=recorded["a"], b=recorded["b"]) if "a" in recorded else None,
+        losses=layout.record.content["diagnostics"].get("loss") if layout.record else None,
     )
-    request = data.request_for(metric.name, None)._replace(
-        reserved=(*reading_of_data["purpose"].get("reserved", [options.labels]), *split_names(recorded.get("keep"))),
-        selection=recorded.get("use") or (f"obsm/{recorded['use_rep']}" if "use_rep" in recorded else None),
-    )
-    features = reading.read_features(source, reading.choose(source, request, report), request, report)
-    places = matching.locate(rows, features.rows, source.path, str(layout.path))
-    if options.data and not selecting and reading_of_data["purpose"]:
-        layouts.check_same_data(layout, source, report, features.sha256)
-    inherited = (
-        {}
-        if features.selection != recorded.get("use", features.selection) or given_values(options.prepare)
-        else recorded
-    )
-    matrix = prepare(features, inherit(options.prepare, inherited), metric.name, report)[1]
-    if places is not None:
-        matrix = matrix[np.ix_(places, places)] if metric.name == PRECOMPUTED else storage.take_rows(matrix, places)
-    if not options.metric:
-        report.note(f"Judging under the {'recorded' if 'metric' in recorded else 'default'} metric, {metric.name}.")
-    return geometry_of(matrix, metric), source, metric
 
 
-def _read_labels(layout: CoordinatesFile, source: Source, name: str | None) -> Categories | None:
-    if name is None:
-        return None
-    rows = layout.coordinates.rows
-    sources = [(source, layouts.places_in(source, rows, str(layout.path))), (layout.source, None)]
-    classes = categories.interpret(layouts.find_column(name, "--labels", rows, sources)[0], name, "categorical")
+def _with_kept_columns(layout: CoordinatesFile, data: JudgedData, options: EvaluateOptions) -> Rows:
+    rows = data.coordinates.rows
+    keep = options.select.keep
+    if keep and not (options.per_point or options.save_baselines):
+        leaves_out_features = layout.recorded_data is None and len(data.embedded_columns) > 1
+        if not leaves_out_features and keep != layout.parameters.get("keep"):
+            raise UsageError("--keep needs --per-point FILE, which it carries columns into.")
+    names = [name for pattern in split_names(keep) for name in _names_kept_by(pattern, data)]
+    kept = {
+        Path(name).stem if name.endswith(".npy") else name: joins.find_column(name, "--keep", rows, data.files).values
+        for name in names
+        if name != rows.id_name
+    }
+    return replace(rows, kept=kept)
+
+
+def _names_kept_by(pattern: str, data: JudgedData) -> list[str]:
+    source = data.files[0].source
+    if pattern == EVERYTHING_ELSE:
+        return [name for name in source.column_names() if name and name not in data.embedded_columns]
+    return source.matching([pattern], source.column_names(), "--keep") if is_glob(source, pattern) else [pattern]
+
+
+def _read_labels(data: JudgedData, name: str) -> Categories:
+    found = joins.find_column(name, "--labels", data.coordinates.rows, data.files)
+    classes = categories.interpret(found.values, name, "categorical")
     assert isinstance(classes, Categories)
     if not 0 < len(classes.names) <= labels.MAX_CLASSES:
-        raise InputError(
-            f"{source.path}: --labels takes 1 to {labels.MAX_CLASSES} classes, and {name!r} has "
-            f"{len(classes.names):,}. Name another column."
+        raise DataError(
+            f"--labels takes 1 to {labels.MAX_CLASSES} classes, and {name!r} has {len(classes.names):,}. "
+            "Name another column."
         )
     return classes
 
 
-def _objective(truth: View, view: View, layout: CoordinatesFile, report: Report) -> dict[str, Any]:
-    parameters, default = layout.parameters, LayoutOptions()
-    fitted = (
-        curve.Curve(parameters["a"], parameters["b"])
-        if "a" in parameters
-        else curve.unit_curve(default.min_dist, default.spread)
+def _save_baselines(job: Job, layout_path: Path, result: Evaluation, rows: Rows, paths: dict[str, Path]) -> None:
+    """Their record is what lets a later `evaluate` of the same layout replace them."""
+    if layout_path.is_file():
+        job.add_file(layout_path, "input")
+    else:
+        job.add_input(layout_path, "input")
+    for name, path in paths.items():
+        _write(job, path, "save_baselines", Coordinates(result.baselines[name].positions, rows))
+
+
+def _write(job: Job, path: Path, option: str, table: Coordinates) -> None:
+    job.write(
+        path, option, partial(coordinates.write, suffix=path.suffix.lower(), coordinates=table, report=job.report)
     )
-    losses = layout.record.content["diagnostics"].get("loss") if layout.record else None
-    settled = None if losses is None else objective.has_settled(losses)
-    if settled is False:
-        report.warn("The layout had not settled when it ended. Run it again with more --n-epochs.")
-    facts = {"weighting": "full", **fitted._asdict(), "loss_curve": losses, "settled": settled}
-    return _plain(objective.objective(truth, view, fitted, parameters)) | facts
-
-
-def _groups(
-    truth: View, view: View, positions: Any, classes: Categories | None, rng: np.random.Generator
-) -> dict[str, Any]:
-    found = islands.find(positions, rng)
-    checked = islands.check(found, truth, positions, rng)
-    result: dict[str, Any] = {"islands": checked, "n_supported": sum(island["supported"] for island in checked)}
-    if classes:
-        overall = {
-            f"agreement_in_{name}": labels.overall(classes.codes, seen)
-            for name, seen in (("data", truth), ("layout", view))
-        }
-        result["labels"] = overall | {"classes": labels.by_class(classes, truth, view, found, positions, rng)}
-    return result
-
-
-def _plain(estimates: dict[str, Estimate]) -> dict[str, Any]:
-    values = {name: None if value is None else round(value, 7) for name, (value, _) in estimates.items()}
-    return values | {"standard_errors": {name: round(error, 7) for name, (_, error) in estimates.items()}}

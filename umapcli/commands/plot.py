@@ -1,47 +1,106 @@
 """`plot`: draw coordinates, ours or any tool's."""
 
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from umapcli import plotting
-from umapcli.commands.support import coordinates_file as layouts
+from umapcli.artifacts import Coordinates
+from umapcli.commands.support import joins, pictures
+from umapcli.commands.support.coordinates_file import CoordinatesFile, open_layout
 from umapcli.commands.support.job import blaming
-from umapcli.commands.support.pictures import check_picture_path, colouring_for
+from umapcli.commands.support.joins import JoinedFile
 from umapcli.errors import UsageError
-from umapcli.io import coordinates
+from umapcli.io import axes, reading
 from umapcli.io.atomic import Staging
+from umapcli.io.axes import AxesRequest
+from umapcli.io.source import Source
 from umapcli.options.commands import PlotOptions
-from umapcli.plotting import Picture
+from umapcli.options.declaring import split_names
+from umapcli.options.reading import SelectOptions
+from umapcli.options.values import build, given_values
+from umapcli.plotting import Colouring, Picture
 from umapcli.report import Display, Report
 
 MAX_HOVER_COLUMNS = 12
 
 
-def plot(source: Path, options: PlotOptions, display: Display) -> None:
-    if (output := options.output) is None:
+def plot(path: Path, options: PlotOptions, display: Display) -> None:
+    output = options.output
+    if output is None:
         raise UsageError("plot needs -o with .png, .svg, .pdf or .html.")
-    suffix, report = check_picture_path(output, "-o"), Report(display)
-    with Staging([source, options.data]) as staging, blaming(source):
+    suffix = pictures.check_picture_path(output, "-o")
+    is_page = suffix == plotting.PAGE_SUFFIX
+    report = Report(display)
+    side_file = Path(options.color) if options.color and options.color.endswith(".npy") else None
+    with Staging([path, options.data, side_file]) as staging, blaming(options.data or path):
         staging.reserve(output, "-o")
-        layout = layouts.open_coordinates(source, options.key, report)
-        found, sources = layout.coordinates, [(layout.source, None)]
-        layout.source.select = replace(layout.source.select, use=options.use)
-        if options.data:
-            data = layout.open_data(options.data, options.use)
-            sources.append((data, layouts.places_in(data, found.rows, str(source))))
-        if suffix == ".html":
-            names = [
-                name
-                for name in layout.source.column_names()
-                if name != found.rows.id_name and not coordinates.is_axis(name)
-            ]
-            kept = {
-                name: layouts.find_column(name, "--color", found.rows, sources)[0] for name in names[:MAX_HOVER_COLUMNS]
-            }
-            found = replace(found, rows=replace(found.rows, kept=kept))
-        colouring = colouring_for(options.color, options.color_type, found.rows, sources)
-        caption = plotting.caption_for(found.rows.count, layout.parameters, layout.parameters.get("seed"))
-        picture = Picture(found, colouring, caption, options.title, options.dpi)
-        staging.write(output, lambda partial: plotting.draw(partial, suffix, picture, report))
+        request = AxesRequest(options.key, tuple(split_names(options.axes)))
+        layout = open_layout(path, request, None if options.data else options.read, report)
+        data = _join_data(layout, options.data, options, report) if options.data else None
+        if data and not (options.color or is_page):
+            raise UsageError("--data is where --color finds its column. Name one, or leave --data out.")
+        picture = Picture(
+            coordinates=_with_hover_columns(layout, None if options.color else data) if is_page else layout.coordinates,
+            colouring=_colouring(layout, data, options),
+            caption=plotting.caption_for(
+                layout.coordinates.rows.count, layout.parameters, layout.parameters.get("seed")
+            ),
+            title=options.title,
+            dpi=options.dpi,
+            axis_labels=layout.axis_labels,
+        )
+        staging.write(output, partial(plotting.draw, suffix=suffix, picture=picture, report=report))
         staging.commit()
-    display.message(f"Wrote {output}", is_warning=False)
+    display.announce(f"Wrote {output}")
+
+
+def _join_data(layout: CoordinatesFile, path: Path, options: PlotOptions, report: Report) -> JoinedFile:
+    """The record tells how to read the embedded data, and nothing of any other file."""
+    given = build(SelectOptions, given_values(options.read))
+    recorded = layout.recorded_data
+    embedded = recorded.open_if_same(path, given) if recorded else None
+    if recorded is None or embedded is None:
+        return joins.join(layout, reading.open_source(path, given), has_changed=False, report=report)
+    if layout.coordinates.rows.ids is not None:
+        return joins.join(layout, embedded, has_changed=False, report=report)
+    features = recorded.read_unchanged(embedded, Report())
+    if features:
+        return joins.join_unchanged(embedded, features, layout, report)
+    return joins.join(layout, embedded, has_changed=True, report=report)
+
+
+def _colouring(layout: CoordinatesFile, data: JoinedFile | None, options: PlotOptions) -> Colouring | None:
+    if options.color is None:
+        return None
+    files = [data, joins.with_itself(layout)] if data else [joins.with_itself(layout)]
+    for file in files:
+        file.source.select = replace(file.source.select, use=None)  # genes are not read from what was embedded
+    if options.use:
+        _read_genes_from(files[0].source, options.use)
+    found = joins.find_column(options.color, "--color", layout.coordinates.rows, files)
+    if options.use and not found.is_gene:
+        raise UsageError(f"--use names the matrix that a gene is read from, and {options.color!r} is no gene.")
+    return pictures.colouring_by(options.color, found, options.color_type)
+
+
+def _read_genes_from(source: Source, matrix: str) -> None:
+    if not axes.is_annotated(source):
+        raise UsageError(f"--use names a matrix of an AnnData, and {source.name} is {source.format}. Leave it out.")
+    if source.named(matrix).name.startswith("obs"):
+        raise UsageError(f"--use {matrix} holds no genes. Name X, raw or a layer.")
+    source.select = replace(source.select, use=matrix)
+
+
+def _with_hover_columns(layout: CoordinatesFile, data: JoinedFile | None) -> Coordinates:
+    """The first of the coordinates' other columns, and then of the data's."""
+    own = joins.with_itself(layout)
+    others = set(layout.other_columns)
+    files = {name: own for name, spelling in own.spellings.items() if spelling in others}
+    rows = layout.coordinates.rows
+    if data:
+        vectors = {info.name for info in data.source.candidates()}
+        files |= {name: data for name in data.spellings if name not in vectors}
+    files.pop(rows.id_name, None)
+    columns = {name: files[name].column(name) for name in list(files)[:MAX_HOVER_COLUMNS]}
+    return replace(layout.coordinates, rows=replace(rows, kept=columns))

@@ -1,32 +1,28 @@
-"""Coordinates as Parquet, CSV, TSV or NPY: writing ours, and reading any tool's."""
+"""Writing coordinates, and other tables of ours, as Parquet, CSV, TSV or NPY."""
 
 import re
-from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, BinaryIO
 
 import numpy as np
 
 from umapcli.artifacts import Coordinates, Rows
-from umapcli.errors import InputError, UsageError
-from umapcli.io import reading
-from umapcli.io.delimited import FORMULA
-from umapcli.io.source import MatrixRequest, Source
-from umapcli.options.groups import MAX_COMPONENTS
-from umapcli.options.reading import SelectOptions
-from umapcli.report import Report, counted, listed
+from umapcli.errors import UsageError
+from umapcli.io import formulas
+from umapcli.report import Report
+from umapcli.types import Column
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 TABLE_SUFFIXES = (".parquet", ".csv", ".tsv")
 SUFFIXES = (*TABLE_SUFFIXES, ".npy", ".h5ad")
-AXIS_NAMES = [r"umap_\d+", r"(x_)?(umap|t-?sne|pacmap|phate)[ _.-]?(\d+|[xyz])", r"[xyz]"]
-# These start like a formula, but a spreadsheet runs nothing for them.
-PLAIN_NUMBER = r"^[+-]([0-9]*\.?[0-9]+([eE][+-]?[0-9]+)?)?$"
+SEPARATORS = {".csv": ",", ".tsv": "\t"}
+OUR_AXIS = re.compile(r"umap_[0-9]+")
 # Columns that we add to coordinates, and that are measurements even when they happen to be whole.
 SCORE_COLUMNS = ("novelty", "neighbors_kept", "outlier_score", "label_disagreement", "stability", "displacement")
-
-
-def is_axis(name: str) -> bool:
-    return any(re.fullmatch(rule, name, re.I) for rule in AXIS_NAMES)
+# A column of the input gets this ending if it has the name of one of ours.
+INPUT_ENDING = "_input"
 
 
 def check_suffix(path: Path, allowed: tuple[str, ...] = SUFFIXES, option: str = "-o") -> None:
@@ -37,109 +33,118 @@ def check_suffix(path: Path, allowed: tuple[str, ...] = SUFFIXES, option: str = 
 def check_names_rows(path: Path, is_subset: bool) -> None:
     if path.suffix.lower() == ".npy" and is_subset:
         raise UsageError(
-            f"{path}: an NPY file cannot name the rows of a subset. Pass -o with .parquet, .csv, .tsv or .h5ad."
+            f"{path}: an NPY file cannot name the rows of a subset. End its name in .parquet, .csv, .tsv or .h5ad."
         )
 
 
 def check_writable(path: Path, rows: Rows) -> None:
     """Refuse before the work what could not be written after it."""
-    if clash := [name for name in (rows.id_name, *rows.kept) if re.fullmatch(AXIS_NAMES[0], name)]:
-        raise UsageError(f"The column {clash[0]!r} has the name of a coordinate. Leave it out of --keep and --id.")
     check_names_rows(path, rows.numbers is not None)
-    nested = [
-        name
-        for name, column in ({rows.id_name: rows.ids} | rows.kept).items()
-        if column is not None and column.type.num_fields
-    ]
-    if nested and path.suffix.lower() not in (".parquet", ".npy"):
-        raise UsageError(f"{path}: this format cannot hold the nested column {nested[0]!r}. Pass -o with .parquet.")
+    if path.suffix.lower() in (".parquet", ".npy"):
+        return
+    for name, column in ({rows.id_name: rows.ids} | rows.kept).items():
+        if column is not None and column.type.num_fields:
+            raise UsageError(f"{path}: this format cannot hold the nested column {name!r}. End its name in .parquet.")
+
+
+def as_table(coordinates: Coordinates) -> "pa.Table":
+    """The table that a Parquet output holds."""
+    return _table_of(_columns_of(coordinates, Report()))
 
 
 def write(path: Path, suffix: str, coordinates: Coordinates, report: Report) -> None:
-    if suffix == ".npy":
-        with path.open("wb") as file:
-            np.save(file, coordinates.values)
+    """The suffix chooses the format, whatever the path is called."""
+    if suffix != ".npy":
+        write_table(path, suffix, _columns_of(coordinates, report), report)
         return
+    with path.open("wb") as file:
+        np.save(file, coordinates.values)
+
+
+def write_table(path: Path, suffix: str, columns: dict[str, Column], report: Report) -> None:
+    table = _table_of(columns)
+    with path.open("wb") as file:  # Arrow itself cannot open a name that is not UTF-8
+        if suffix == ".parquet":
+            _write_parquet(file, table)
+        else:
+            _write_text(file, table, SEPARATORS[suffix], report)
+
+
+def _columns_of(coordinates: Coordinates, report: Report) -> dict[str, Column]:
     from umapcli.columns import arrow
 
+    rows = coordinates.rows
+    taken = {rows.id_name, *rows.kept}
+
+    def output_name(name: str) -> str:
+        if not (OUR_AXIS.fullmatch(name) or name in coordinates.scores):
+            return name
+        new_name = name + INPUT_ENDING
+        while new_name in taken:
+            new_name += INPUT_ENDING
+        report.warn(f"The input's column {name!r} is written as {new_name!r}, since the result has that name.")
+        return new_name
+
+    ids = {output_name(rows.id_name): rows.ids_or_numbers()}
     axes = {f"umap_{number}": arrow.from_numpy(axis) for number, axis in enumerate(coordinates.values.T, 1)}
-    write_table(
-        path,
-        suffix,
-        {
-            coordinates.rows.id_name: coordinates.rows.ids_or_numbers(),
-            **axes,
-            **coordinates.rows.kept,
-            **coordinates.scores,
-        },
-        report,
-    )
+    kept = {output_name(name): column for name, column in rows.kept.items()}
+    return ids | axes | kept | coordinates.scores
 
 
-def write_table(path: Path, suffix: str, columns: dict[str, Any], report: Report) -> None:
+def _table_of(columns: dict[str, Column]) -> "pa.Table":
+    """In one piece, so that a file's bytes do not depend on how its input was split."""
+    import pyarrow as pa
+
+    arrays = [_without_views(column) for column in columns.values()]
+    return pa.Table.from_arrays(arrays, list(columns)).unify_dictionaries().combine_chunks()
+
+
+def _without_views(column: Column) -> Column:
+    """Not every writer, and few readers, know Arrow's view types."""
+    import pyarrow as pa
+
+    plain_types = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
+    kind = column.type
+    if pa.types.is_dictionary(kind) and kind.value_type in plain_types:
+        return column.cast(pa.dictionary(kind.index_type, plain_types[kind.value_type], kind.ordered))
+    if pa.types.is_string_view(kind) or pa.types.is_binary_view(kind):
+        return column.cast(plain_types[kind])
+    return column
+
+
+def _write_parquet(file: BinaryIO, table: "pa.Table") -> None:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    _ids, *others = table.schema
+    may_repeat = [field.name for field in others if not pa.types.is_floating(field.type)]
+    pq.write_table(table, file, use_dictionary=may_repeat, write_page_checksum=True)
+
+
+def _write_text(file: BinaryIO, table: "pa.Table", separator: str, report: Report) -> None:
+    import pyarrow as pa
+    import pyarrow.csv
+
+    from umapcli.columns import arrow
+
+    names = _as_cells(arrow.from_strings([name.encode() for name in table.column_names]), report)
+    cells = [_as_cells(column, report) for column in table.columns]
+    options = pyarrow.csv.WriteOptions(delimiter=separator)
+    pyarrow.csv.write_csv(pa.Table.from_arrays(cells, names.to_pylist()), file, options)
+
+
+def _as_cells(column: Column, report: Report) -> Column:
     import pyarrow as pa
 
     from umapcli.columns import arrow
 
-    table = pa.Table.from_arrays(list(columns.values()), list(columns)).unify_dictionaries().combine_chunks()
-    if suffix == ".parquet":
-        import pyarrow.parquet as pq
-
-        labels = [name for name in list(columns)[1:] if not pa.types.is_floating(columns[name].type)]
-        pq.write_table(table, path, use_dictionary=labels, write_page_checksum=True)
-        return
-    import pyarrow.csv
-
-    names = _defused(arrow.from_strings([name.encode() for name in columns]), report).to_pylist()
-    cells = [
-        _defused(arrow.as_text(column), report) if arrow.is_text(column.type) or arrow.is_bytes(column.type) else column
-        for column in table.columns
-    ]
-    options = pyarrow.csv.WriteOptions(delimiter="," if suffix == ".csv" else "\t")
-    pyarrow.csv.write_csv(pa.Table.from_arrays(cells, names), path, options)
-
-
-def read(path: Path, use: str | None = None) -> tuple[Coordinates, Source]:
-    """Also gives the open file, whose other columns the caller may want."""
-    source, report = reading.open_source(path, SelectOptions()), Report()
-    names, matrices = source.column_names(), [candidate.name for candidate in source.candidates()]
-    if any(name.startswith("obsm/") or name == "X" for name in matrices):
-        if not use and "obsm/X_umap" not in matrices:
-            raise source.error(
-                f"has no obsm/X_umap. Pass --key one of: {listed(name for name in matrices if 'obsm/' in name)}"
-            )
-        source.select = SelectOptions(use=use or "obsm/X_umap")
-    elif axes := next(
-        filter(None, ([name for name in names if re.fullmatch(rule, name, re.I)] for rule in AXIS_NAMES)), None
-    ):
-        is_ours = axes[0] == "umap_1" and names.index(axes[0]) == 1
-        source.select = SelectOptions(columns=",".join(axes), id=names[0] if is_ours and names[0] else None)
-    features = reading.read_features(source, reading.choose(source, MatrixRequest(), report), MatrixRequest(), report)
-    if not isinstance(features.matrix, np.ndarray) or features.matrix.shape[1] > MAX_COMPONENTS:
-        raise InputError(
-            f"{path}: {counted(features.matrix.shape[1], 'column')} are not coordinates. Pass the layout, not the data."
+    column = arrow.decoded(column)
+    if arrow.is_number(column.type) or pa.types.is_temporal(column.type):
+        return column
+    texts = arrow.as_text(column)
+    defused = formulas.defuse(texts)
+    if defused is not texts:
+        report.warn(
+            "Text that a spreadsheet would run as a formula is written with a leading '. Parquet keeps it as it is."
         )
-    rows = features.rows
-    if source.format == "CSV" and rows.ids is not None:
-        rows = replace(rows, ids=_restored(rows.ids))
-    return Coordinates(np.array(features.matrix, np.float32, order="C"), rows), source
-
-
-def _defused(texts: Any, report: Report) -> Any:
-    import pyarrow.compute as pc
-
-    is_formula = pc.and_not(pc.match_substring_regex(texts, FORMULA), pc.match_substring_regex(texts, PLAIN_NUMBER))
-    if not pc.any(is_formula).as_py():
-        return texts
-    report.warn(
-        "Text that a spreadsheet would run as a formula is written with a leading '. Parquet keeps it as it is."
-    )
-    return pc.if_else(is_formula, pc.utf8_replace_slice(texts, 0, 0, "'"), texts)
-
-
-def _restored(ids: Any) -> Any:
-    import pyarrow.compute as pc
-
-    from umapcli.columns import arrow
-
-    return pc.replace_substring_regex(ids, f"^'({FORMULA[1:]})", r"\1") if arrow.is_text(ids.type) else ids
+    return defused

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from functools import cached_property
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,17 +13,25 @@ from umapcli.numerics.grouping import evenly_spaced, row_numbers
 from umapcli.stages.metrics.families import BIT_FAMILIES
 from umapcli.stages.metrics.fitted import MetricSpec, fit_metric
 from umapcli.stages.metrics.table import PRECOMPUTED, unpack_bits
-from umapcli.stages.neighbors import cells, duplicates
-from umapcli.stages.neighbors import finder as search
+from umapcli.stages.neighbors import cells, duplicates, finder
 from umapcli.stages.neighbors.rescore import pair_scores
+from umapcli.stages.prepare import recipes
+from umapcli.types import Matrix
 
-Lists = tuple[NDArray[np.int32], NDArray[np.float32]]  # rows and distances, nearest first
-
+# A thread works on about this many values at a time.
 BLOCK_VALUES = 1 << 18
-# Where rows have no coordinates of their own, this many stand in.
+# Where rows have no dense coordinates of their own, this many stand in.
 N_STAND_INS = 50
+# The share of the true neighbours that the approximate search aims to find.
 RECALL = 0.95
 MIN_ROWS = 4
+
+
+class Nearest(NamedTuple):
+    """The k nearest of some rows, without the rows themselves."""
+
+    indices: NDArray[np.int32]  # (rows, k)
+    distances: NDArray[np.float32]  # (rows, k), ascending along each row
 
 
 class Geometry(ABC):
@@ -34,10 +42,10 @@ class Geometry(ABC):
         """From each row to its row of `others`, or to all of a one-dimensional `others`."""
 
     @abstractmethod
-    def nearest(self, rows: NDArray, k: int) -> Lists:
-        """Exactly, and without the row itself."""
+    def nearest(self, rows: NDArray, k: int) -> Nearest:
+        """Found exactly."""
 
-    def nearest_of_all(self, k: int) -> Lists:
+    def nearest_of_all(self, k: int) -> Nearest:
         """May be approximate."""
         return self.nearest(row_numbers(self.count), k)
 
@@ -47,60 +55,66 @@ class Geometry(ABC):
 
 
 class MetricGeometry(Geometry):
-    def __init__(self, matrix: Any, metric: MetricSpec | None = None) -> None:
+    """Rows under a metric, which is Euclidean unless another is given."""
+
+    def __init__(self, matrix: Matrix, metric: MetricSpec | None = None) -> None:
         metric = metric or MetricSpec("euclidean", {})
-        self.space, self.count = fit_metric(matrix, metric), matrix.shape[0]
-        self.points = self.space.points(self.space.transform(matrix), metric.function)
+        self.count = matrix.shape[0]
+        self.metric = fit_metric(matrix, metric)
+        self.points = self.metric.points(self.metric.transform(matrix), metric.function)
 
     def between(self, rows: NDArray, others: NDArray) -> NDArray[np.float32]:
         others = np.broadcast_to(others, (len(rows), others.shape[-1]))
 
-        def block(part: slice) -> NDArray[np.float32]:
-            candidates = np.ascontiguousarray(others[part], np.int32)
-            return self._distances(pair_scores(self.points, self.points.rows[rows[part]], candidates))
+        def measure(block: slice) -> NDArray[np.float32]:
+            candidates = np.ascontiguousarray(others[block], np.int32)
+            return self._distances(pair_scores(self.points, self.points.rows[rows[block]], candidates))
 
-        return np.concatenate(
-            parallel.each_block(block, len(rows), 1 + BLOCK_VALUES // (others.shape[1] + self.points.words_per_row))
-        )
+        block_rows = 1 + BLOCK_VALUES // (others.shape[1] + self.points.words_per_row)
+        return np.concatenate(parallel.each_block(measure, len(rows), block_rows))
 
-    def nearest(self, rows: NDArray, k: int) -> Lists:
-        found, scores = self._search(k).truth(self._exact_index, np.asarray(rows, np.int32))
-        return found, self._distances(scores)
+    def nearest(self, rows: NDArray, k: int) -> Nearest:
+        indices, scores = self._finder_of(k).truth(self._exact_index, np.asarray(rows, np.int32))
+        return Nearest(indices, self._distances(scores))
 
-    def nearest_of_all(self, k: int) -> Lists:
-        if search.choose_method(self.points, self.count) != "cells":
+    def nearest_of_all(self, k: int) -> Nearest:
+        if finder.choose_method(self.points, self.count) != "cells":
             return super().nearest_of_all(k)
-        finder, sample = self._search(k), evenly_spaced(self.count, cells.SAMPLE_SIZE).astype(np.int32)
-        index = cells.build_index(
-            self.points, cells.cluster(self.points, row_numbers(self.count), np.random.default_rng(0))
-        )
-        index = cells.plan_probes(index, self.points.rows[sample], finder.truth(index, sample)[0], RECALL)
-        order, found, distances = (
-            cells.locality_order(index),
-            np.empty((self.count, k), np.int32),
-            np.empty((self.count, k), np.float32),
-        )
+        search = self._finder_of(k)
+        index = self._approximate_index(search)
+        order = cells.locality_order(index)
+        indices = np.empty((self.count, k), np.int32)
+        distances = np.empty((self.count, k), np.float32)
 
         def fill(batch: slice) -> None:
-            found[order[batch]], scores = finder.through(index, order[batch])
-            distances[order[batch]] = self._distances(scores)
+            rows = order[batch]
+            indices[rows], scores = search.through(index, rows)
+            distances[rows] = self._distances(scores)
 
-        finder.in_batches(fill, self.count)
-        return found, distances
+        search.in_batches(fill, self.count)
+        return Nearest(indices, distances)
 
     def vectors(self, rows: NDArray) -> NDArray[np.float32]:
         if self.points.function:
             return super().vectors(rows)
-        some = self.points.rows[rows]
+        values = self.points.rows[rows]
         if self.points.is_sparse:
-            return pca.fit(some, N_STAND_INS, pca.column_means(some)).apply(some)
-        return storage.map_rows(unpack_bits, some) if self.points.family in BIT_FAMILIES else some
+            return pca.fit(values, N_STAND_INS, pca.column_means(values)).apply(values)
+        return storage.map_rows(unpack_bits, values) if self.points.family in BIT_FAMILIES else values
 
     def _distances(self, scores: NDArray[np.float32]) -> NDArray[np.float32]:
-        return np.minimum(self.space.distances(scores), np.float32(self.space.definition.farthest))
+        return np.minimum(self.metric.distances(scores), np.float32(self.metric.definition.farthest))
 
-    def _search(self, k: int) -> search.NeighborFinder:
-        return search.NeighborFinder(self.points, self._salts, k + 1)
+    def _finder_of(self, k: int) -> finder.NeighborFinder:
+        return finder.NeighborFinder(self.points, self._salts, k + 1)  # its k counts the row itself
+
+    def _approximate_index(self, search: finder.NeighborFinder) -> cells.CellIndex:
+        """It probes enough cells to reach RECALL on a sample."""
+        clustered = cells.cluster(self.points, row_numbers(self.count), np.random.default_rng(0))
+        index = cells.build_index(self.points, clustered)
+        sample = evenly_spaced(self.count, cells.SAMPLE_SIZE).astype(np.int32)
+        true_neighbors, _ = search.truth(index, sample)
+        return cells.plan_probes(index, self.points.rows[sample], true_neighbors, RECALL)
 
     @cached_property
     def _salts(self) -> NDArray[np.int32]:
@@ -111,31 +125,39 @@ class MetricGeometry(Geometry):
         return cells.build_index(self.points, cells.Cells.of_runs(row_numbers(self.count)))
 
 
-class MatrixGeometry(Geometry):
-    """A dense matrix of precomputed distances."""
+class PrecomputedGeometry(Geometry):
+    """A dense square matrix of distances."""
 
-    def __init__(self, matrix: NDArray) -> None:
-        self.matrix, self.count = matrix, len(matrix)
+    def __init__(self, distances: NDArray) -> None:
+        self.distances = distances
+        self.count = len(distances)
 
     def between(self, rows: NDArray, others: NDArray) -> NDArray[np.float32]:
-        return self.matrix[rows[:, None], others].astype(np.float32)
+        return self.distances[rows[:, None], others].astype(np.float32)
 
-    def nearest(self, rows: NDArray, k: int) -> Lists:
-        def block(part: slice) -> NDArray:
-            distances = self.matrix[rows[part]].astype(np.float32)
-            distances[np.arange(len(distances)), rows[part]] = np.inf
+    def nearest(self, rows: NDArray, k: int) -> Nearest:
+        def search(block: slice) -> NDArray:
+            distances = self.distances[rows[block]].astype(np.float32)
+            distances[np.arange(len(distances)), rows[block]] = np.inf
             best = np.argpartition(distances, k - 1, axis=1)[:, :k]
-            return np.take_along_axis(best, np.take_along_axis(distances, best, axis=1).argsort(axis=1), axis=1)
+            order = np.take_along_axis(distances, best, axis=1).argsort(axis=1)
+            return np.take_along_axis(best, order, axis=1)
 
-        found = np.concatenate(parallel.each_block(block, len(rows), 1 + BLOCK_VALUES // self.count)).astype(np.int32)
-        return found, self.between(rows, found)
+        block_rows = 1 + BLOCK_VALUES // self.count
+        indices = np.concatenate(parallel.each_block(search, len(rows), block_rows)).astype(np.int32)
+        return Nearest(indices, self.between(rows, indices))
 
 
-def geometry_of(matrix: Any, metric: MetricSpec) -> Geometry:
+def geometry_of(matrix: Matrix, metric: MetricSpec) -> Geometry:
     if matrix.shape[0] < MIN_ROWS:
         raise DataError(f"scores need at least {MIN_ROWS} rows, and there are {matrix.shape[0]}.")
     if metric.name != PRECOMPUTED:
         return MetricGeometry(matrix, metric)
     if not isinstance(matrix, np.ndarray) or matrix.shape[0] != matrix.shape[1]:
         raise DataError("scores need every distance. Pass the data, or a dense square matrix of distances.")
-    return MatrixGeometry(matrix)
+    return PrecomputedGeometry(matrix)
+
+
+def principal_components(vectors: NDArray[np.float32], n_components: int) -> NDArray[np.float32]:
+    _, components = recipes.fit(vectors, recipes.Preparation(), n_components, 0)
+    return components

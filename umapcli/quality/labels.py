@@ -1,6 +1,6 @@
 """Whether classes that hold together in the data do so in the layout."""
 
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,60 +10,102 @@ from umapcli.quality.islands import Islands
 from umapcli.quality.scores import View
 
 MAX_CLASSES = 500
-CHECKED_ROWS, MIN_CHECKED_PER_CLASS = 2000, 10
+# The rows whose neighbours are searched: so many in all, shared among the classes.
+CHECKED_ROWS = 2000
+MIN_CHECKED_PER_CLASS = 10
+# So many of a class's rows show which islands it is on.
+PLACED_PER_CLASS = 1000
 # A class is split if a second island holds at least this share of it.
 MIN_SPLIT_SHARE = 0.15
 # A class is merged into another if this much more of its neighbours come from there in the layout than in the data.
 MIN_MERGE_GAIN = 0.15
+DECIMALS = 4
+
+
+class ClassScores(NamedTuple):
+    """The fields are the keys that `evaluate --json` prints."""
+
+    label: str
+    rows: int
+    agreement_in_data: float
+    agreement_in_layout: float
+    split_over_islands: list[int]
+    merged_with: list[str]
+
+
+class LabelScores(NamedTuple):
+    agreement_in_data: float | None
+    agreement_in_layout: float | None
+    classes: list[ClassScores]
+
+
+def score(classes: Categories, data: View, layout: View, islands: Islands, rng: np.random.Generator) -> LabelScores:
+    return LabelScores(
+        agreement_in_data=mean_agreement(classes.codes, data),
+        agreement_in_layout=mean_agreement(classes.codes, layout),
+        classes=_score_classes(classes, data, layout, islands, rng),
+    )
 
 
 def agreement(codes: NDArray, rows: NDArray, neighbors: NDArray) -> NDArray[np.float64]:
     """For each row, the share of its labelled neighbours that have its label; NaN if there is nothing to compare."""
     theirs = codes[neighbors]
-    known = np.where(codes[rows] >= 0, (theirs >= 0).sum(axis=1), 0)
-    return np.divide((theirs == codes[rows, None]).sum(axis=1), known, out=np.full(len(rows), np.nan), where=known > 0)
+    n_compared = np.where(codes[rows] >= 0, (theirs >= 0).sum(axis=1), 0)
+    n_agreeing = (theirs == codes[rows, None]).sum(axis=1)
+    return np.divide(n_agreeing, n_compared, out=np.full(len(rows), np.nan), where=n_compared > 0)
 
 
-def overall(codes: NDArray, view: View) -> float | None:
-    shares = agreement(codes, view.sample.rows, view.neighbors)
-    return None if np.isnan(shares).all() else round(float(np.nanmean(shares)), 4)
+def mean_agreement(codes: NDArray, view: View) -> float | None:
+    shares = agreement(codes, view.sample.rows, view.nearest.indices)
+    return None if np.isnan(shares).all() else round(float(np.nanmean(shares)), DECIMALS)
 
 
-def by_class(
-    classes: Categories, data: View, layout: View, islands: Islands, positions: NDArray, rng: np.random.Generator
-) -> list[dict[str, Any]]:
+def _score_classes(
+    classes: Categories, data: View, layout: View, islands: Islands, rng: np.random.Generator
+) -> list[ClassScores]:
     """Every class gets its own sample, so rare ones are judged too."""
-    codes, n_classes = classes.codes, len(classes.names)
-    quota = len(codes) if data.sample.is_exact else max(MIN_CHECKED_PER_CLASS, CHECKED_ROWS // n_classes)
-    groups = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes + 1, minlength=n_classes + 1)))[
-        1:-1
+    members = _members_of(classes)
+    quota = data.sample.count if data.sample.is_whole else max(MIN_CHECKED_PER_CLASS, CHECKED_ROWS // len(members))
+    checked = np.concatenate([_some_of(rows, quota, rng) for rows in members])
+    in_data = _confusion(classes, checked, data)
+    in_layout = _confusion(classes, checked, layout)
+    is_merged = in_layout - in_data >= MIN_MERGE_GAIN
+    np.fill_diagonal(is_merged, False)
+    return [
+        ClassScores(
+            label=classes.names[code],
+            rows=len(rows),
+            agreement_in_data=round(float(in_data[code, code]), DECIMALS),
+            agreement_in_layout=round(float(in_layout[code, code]), DECIMALS),
+            split_over_islands=_islands_sharing(_some_of(rows, PLACED_PER_CLASS, rng), islands),
+            merged_with=[classes.names[other] for other in np.flatnonzero(is_merged[code])],
+        )
+        for code, rows in enumerate(members)
     ]
-    rows = np.concatenate([rng.choice(group, min(quota, len(group)), replace=False) for group in groups])
-    in_data, in_layout = (
-        _confusion(codes, rows, view.geometry.nearest(rows, data.sample.k)[0], n_classes) for view in (data, layout)
-    )
-    reports = []
-    for code, (name, group) in enumerate(zip(classes.names, groups, strict=True)):
-        shares = np.bincount(islands.of(positions[rng.choice(group, min(len(group), 1000), replace=False)])) / min(
-            len(group), 1000
-        )
-        homes = np.flatnonzero(shares >= MIN_SPLIT_SHARE) + 1
-        gains = np.where(np.arange(n_classes) == code, 0, in_layout[code] - in_data[code])
-        reports.append(
-            {
-                "label": name,
-                "rows": len(group),
-                "agreement_in_data": round(float(in_data[code, code]), 4),
-                "agreement_in_layout": round(float(in_layout[code, code]), 4),
-                "split_over_islands": homes.tolist() if len(homes) > 1 else [],
-                "merged_with": [classes.names[other] for other in np.flatnonzero(gains >= MIN_MERGE_GAIN)],
-            }
-        )
-    return reports
 
 
-def _confusion(codes: NDArray, rows: NDArray, neighbors: NDArray, n_classes: int) -> NDArray[np.float64]:
+def _members_of(classes: Categories) -> list[NDArray]:
+    by_class = np.argsort(classes.codes, kind="stable")
+    starts = np.searchsorted(classes.codes[by_class], np.arange(len(classes.names)))
+    _unlabelled, *members = np.split(by_class, starts)
+    return members
+
+
+def _some_of(rows: NDArray, at_most: int, rng: np.random.Generator) -> NDArray:
+    return rng.choice(rows, min(at_most, len(rows)), replace=False)
+
+
+def _islands_sharing(rows: NDArray, islands: Islands) -> list[int]:
+    """Numbered from 1. Nothing if the rows are not split."""
+    shares = np.bincount(islands.of(rows)) / len(rows)
+    homes = np.flatnonzero(shares >= MIN_SPLIT_SHARE) + 1
+    return homes.tolist() if len(homes) > 1 else []
+
+
+def _confusion(classes: Categories, rows: NDArray, view: View) -> NDArray[np.float64]:
     """The share of each class's labelled neighbours that come from each class."""
-    pairs = (codes[rows, None] * n_classes + codes[neighbors])[codes[neighbors] >= 0]
-    counts = np.bincount(pairs, minlength=n_classes**2).reshape(n_classes, n_classes)
+    n_classes = len(classes.names)
+    theirs = classes.codes[view.geometry.nearest(rows, view.sample.k).indices]
+    pairs = classes.codes[rows, None] * n_classes + theirs
+    counts = np.bincount(pairs[theirs >= 0], minlength=n_classes**2).reshape(n_classes, n_classes)
     return counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)

@@ -1,22 +1,33 @@
-"""UMAP's objective for any coordinates, estimated for each row from the exact fuzzy graph around a sample."""
+"""UMAP's objective for any coordinates, estimated for each row from the exact fuzzy graph around a sample.
 
-from typing import Any
+An edge has the weight p in the graph, and q = 1 / (1 + a d^2b) in the layout.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from umapcli.options.groups import GraphOptions
+from umapcli.quality.geometry import Geometry
 from umapcli.quality.scores import Estimate, View
 from umapcli.stages.graph.calibration import memberships
 from umapcli.stages.layout.forces import Curve
+from umapcli.types import JsonDict
 
 # Each row needs its neighbours' neighbours too, so fewer are sampled: about this many searches in all.
 N_SEARCHES = 3000
+MIN_SAMPLED_ROWS = 30
 # Keeps -log(1 - q) finite for coincident rows; about what the optimiser's own core does.
 MIN_ODDS = 1e-3
+# Keeps 0 log 0 at 0.
+MIN_WEIGHT = 1e-30
 # A loss that still falls by more than this share over the last quarter of a run has not settled.
 SETTLED_CHANGE = 0.1
 # The step size reaches zero however short the run, so the curve of a shorter one flattens without having settled.
 MIN_EPOCHS = 50
+# A curve of fewer points has no last quarter to speak of.
+MIN_LOSSES = 8
 
 MEANINGS = {
     "attraction": "Sum of -p log q for a row: what its edges cost for being long.",
@@ -26,48 +37,77 @@ MEANINGS = {
 }
 
 
-def objective(data: View, layout: View, curve: Curve, parameters: dict[str, Any]) -> dict[str, Estimate]:
+class Edges(NamedTuple):
+    """From some rows to their k nearest. Each array is (rows, k)."""
+
+    ends: NDArray[np.int32]
+    weights: NDArray[np.float64]
+    multiplicity: NDArray[np.int64]  # 2 where only this row lists the edge, which then stands for its mirror image too
+
+    def sum_by_row(self, values: NDArray) -> NDArray[np.float64]:
+        return (self.multiplicity * values).sum(axis=1)
+
+
+def estimate(data: View, layout: View, curve: Curve, graph: GraphOptions) -> dict[str, Estimate]:
+    """By the names in MEANINGS."""
     sample = data.sample
-    k = min(parameters.get("n_neighbors", 15) - 1, sample.count - 1)
-    rows = sample.rows if sample.is_exact else sample.rows[: max(30, N_SEARCHES // k)]
-    neighbors, p, multiplicity = _edges(data, rows, max(k, 1), parameters)
+    k = max(1, min(graph.n_neighbors, sample.count) - 1)
+    rows = sample.rows if sample.is_whole else sample.rows[: max(MIN_SAMPLED_ROWS, N_SEARCHES // k)]
+    edges = _edges_of(data.geometry, rows, k, graph)
+    p = edges.weights
 
-    def odds(distances: NDArray) -> NDArray:
-        return np.maximum(curve.a * distances.astype(np.float64) ** (2 * curve.b), MIN_ODDS)
+    odds = _odds_against(layout.geometry.between(rows, edges.ends), curve)
+    attraction = edges.sum_by_row(p * np.log1p(odds))
 
-    on_edges = odds(layout.geometry.between(rows, neighbors))
-    attraction = (multiplicity * p * np.log1p(on_edges)).sum(axis=1)
-    everyone = np.array([np.log1p(1 / odds(distances)).sum() for distances in layout.to_references[: len(rows)]])
-    repulsion = everyone * sample.count / len(sample.references) - (multiplicity * p * np.log1p(1 / on_edges)).sum(
-        axis=1
-    )
-    entropy = -(multiplicity * sum(x * np.log(np.maximum(x, 1e-30)) for x in (p, 1 - p))).sum(axis=1)
-    total = attraction + repulsion
-    terms = {"attraction": attraction, "repulsion": repulsion, "cross_entropy": total, "kl": total - entropy}
-    return {name: sample.mean(values) for name, values in terms.items()}
+    # As if p were 0 for every pair, and then less what the edges are spared.
+    to_references = layout.to_references[: len(rows)]
+    from_references = np.array([np.log1p(1 / _odds_against(distances, curve)).sum() for distances in to_references])
+    from_all = from_references * sample.count / len(sample.references)
+    repulsion = from_all - edges.sum_by_row(p * np.log1p(1 / odds))
+
+    entropy = -edges.sum_by_row(_x_log_x(p) + _x_log_x(1 - p))
+    return {
+        "attraction": sample.mean(attraction),
+        "repulsion": sample.mean(repulsion),
+        "cross_entropy": sample.mean(attraction + repulsion),
+        "kl": sample.mean(attraction + repulsion - entropy),
+    }
 
 
-def has_settled(losses: list[dict[str, float]]) -> bool:
-    """A run too short to have a last quarter has not."""
-    if len(losses) < 8 or losses[-1]["epoch"] < MIN_EPOCHS:
+def has_settled(losses: list[JsonDict]) -> bool:
+    """`losses` is the curve in a record."""
+    if len(losses) < MIN_LOSSES or losses[-1]["epoch"] < MIN_EPOCHS:
         return False
-    return abs(losses[-len(losses) // 4]["loss"] - losses[-1]["loss"]) <= SETTLED_CHANGE * losses[-1]["loss"]
+    before_last_quarter = losses[-len(losses) // 4]["loss"]
+    final = losses[-1]["loss"]
+    return abs(before_last_quarter - final) <= SETTLED_CHANGE * final
 
 
-def _edges(data: View, rows: NDArray, k: int, parameters: dict[str, Any]) -> tuple[NDArray, NDArray, NDArray]:
-    """Each row's neighbours and their weights. An edge that only this row lists also stands for its mirror image."""
-    neighbors = data.geometry.nearest(rows, k)[0]
-    involved, places = np.unique(np.column_stack([rows, neighbors]), return_inverse=True)
-    lists, distances = data.geometry.nearest(involved, k)
-    weights = memberships(np.pad(distances, [(0, 0), (1, 0)]), parameters.get("local_connectivity", 1))[:, 1:]
-    forward, backward, is_mutual = (
-        weights[places[:, 0]].astype(np.float64),
-        np.zeros(neighbors.shape),
-        np.zeros(neighbors.shape, bool),
-    )
-    for column, theirs in enumerate(places[:, 1:].T):
-        lists_us = lists[theirs] == rows[:, None]
-        backward[:, column], is_mutual[:, column] = (weights[theirs] * lists_us).sum(axis=1), lists_us.any(axis=1)
+def _odds_against(distances: NDArray[np.float32], curve: Curve) -> NDArray[np.float64]:
+    """(1 - q) / q"""
+    return np.maximum(curve.a * distances.astype(np.float64) ** (2 * curve.b), MIN_ODDS)
+
+
+def _x_log_x(values: NDArray[np.float64]) -> NDArray[np.float64]:
+    return values * np.log(np.maximum(values, MIN_WEIGHT))
+
+
+def _edges_of(data: Geometry, rows: NDArray, k: int, graph: GraphOptions) -> Edges:
+    """A weight depends on both ends, so the rows' neighbours are searched too."""
+    ends = data.nearest(rows, k).indices
+    searched, places = np.unique(np.column_stack([rows, ends]), return_inverse=True)
+    nearest = data.nearest(searched, k)
+    with_selves = np.pad(nearest.distances, [(0, 0), (1, 0)])
+    directed = memberships(with_selves, graph.local_connectivity)[:, 1:]
+
+    forward = directed[places[:, 0]].astype(np.float64)
+    backward = np.zeros(ends.shape)
+    is_mutual = np.zeros(ends.shape, bool)
+    for column, end_places in enumerate(places[:, 1:].T):
+        leads_back = nearest.indices[end_places] == rows[:, None]
+        backward[:, column] = (directed[end_places] * leads_back).sum(axis=1)
+        is_mutual[:, column] = leads_back.any(axis=1)
+
     both = forward * backward
-    p = parameters.get("set_op_mix_ratio", 1) * (forward + backward - 2 * both) + both
-    return neighbors, np.minimum(p, 1), np.where(is_mutual, 1, 2)
+    weights = graph.set_op_mix_ratio * (forward + backward - 2 * both) + both
+    return Edges(ends, weights=np.minimum(weights, 1), multiplicity=np.where(is_mutual, 1, 2))

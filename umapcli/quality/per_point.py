@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from umapcli.columns.categories import Categories
 from umapcli.numerics import linalg, storage
 from umapcli.numerics.grouping import row_numbers
 from umapcli.quality.geometry import Geometry, MetricGeometry
@@ -14,50 +15,66 @@ STABILITY_NEIGHBORS = 15
 TOGETHER = 0.1
 
 
-def row_scores(data: Geometry, layout: Geometry, k: int, codes: NDArray | None) -> dict[str, NDArray[np.float32]]:
-    (true, distances), rows = data.nearest_of_all(k), row_numbers(data.count)
+def row_scores(data: Geometry, layout: Geometry, k: int, classes: Categories | None) -> dict[str, NDArray[np.float32]]:
+    rows = row_numbers(data.count)
+    true = data.nearest_of_all(k)
+    drawn = layout.nearest_of_all(k)
+    is_kept = data.between(rows, drawn.indices) <= true.distances[:, -1:]
     scores = {
-        "neighbors_kept": (data.between(rows, layout.nearest_of_all(k)[0]) <= distances[:, -1:]).mean(axis=1),
-        "outlier_score": novelty(true, distances, mean_finite(distances)),
+        "neighbors_kept": is_kept.mean(axis=1),
+        "outlier_score": novelty(true.indices, true.distances, mean_finite(true.distances)),
     }
-    if codes is not None:
-        scores["label_disagreement"] = 1 - agreement(codes, rows, true)
+    if classes:
+        scores["label_disagreement"] = 1 - agreement(classes.codes, rows, true.indices)
     return {name: values.astype(np.float32) for name, values in scores.items()}
 
 
 def aligned(layout: NDArray[np.float32], reference: NDArray[np.float32]) -> NDArray[np.float32]:
     """Moved, turned and perhaps mirrored onto the reference (Procrustes), but never scaled."""
-    centres = [points.mean(axis=0, dtype=np.float64).astype(np.float32) for points in (layout, reference)]
-    rotation = linalg.nearest_rotation(linalg.multiply_transposed(layout - centres[0], reference - centres[1]))
-    return linalg.multiply(layout - centres[0], rotation) + centres[1]
+    centred = layout - _centre_of(layout)
+    target_centre = _centre_of(reference)
+    rotation = linalg.nearest_rotation(linalg.multiply_transposed(centred, reference - target_centre))
+    return linalg.multiply(centred, rotation) + target_centre
 
 
 class Stability:
-    """Gathers aligned layouts one at a time, so that only the first is kept."""
+    """Gathers aligned layouts one at a time, so that none has to be kept."""
 
     def __init__(self, first: NDArray[np.float32]) -> None:
-        self.companions = MetricGeometry(first).nearest_of_all(min(STABILITY_NEIGHBORS, len(first) - 1))[0]
-        self.count, self.together = 0, np.zeros(len(first))
-        self.sums, self.squares = np.zeros(first.shape), np.zeros(len(first))
+        k = min(STABILITY_NEIGHBORS, len(first) - 1)
+        self.first_neighbors = MetricGeometry(first).nearest_of_all(k).indices
+        self.n_layouts = 0
+        self.sum_of_shares_together = np.zeros(len(first))
+        self.sum_of_positions = np.zeros(first.shape)
+        self.sum_of_squares = np.zeros(len(first))
 
     def add(self, layout: NDArray[np.float32]) -> None:
-        centred = layout - layout.mean(axis=0, dtype=np.float64)
-        unit = (centred / (np.sqrt(np.square(centred).sum(axis=1).mean()) or 1)).astype(np.float32)
-        self.count, self.sums, self.squares = (
-            self.count + 1,
-            self.sums + unit,
-            self.squares + np.square(unit).sum(axis=1),
-        )
+        positions = _with_unit_radius(layout)
+        self.n_layouts += 1
+        self.sum_of_positions += positions
+        self.sum_of_squares += np.square(positions).sum(axis=1)
 
-        def visit(rows: slice) -> None:
-            gaps = unit.take(self.companions[rows], axis=0) - unit[rows, None]
-            self.together[rows] += (np.einsum("ijk,ijk->ij", gaps, gaps) <= TOGETHER**2).mean(axis=1)
+        def count_together(rows: slice) -> None:
+            gaps = positions.take(self.first_neighbors[rows], axis=0) - positions[rows, None]
+            is_together = np.einsum("ijk,ijk->ij", gaps, gaps) <= TOGETHER**2
+            self.sum_of_shares_together[rows] += is_together.mean(axis=1)
 
-        storage.each_row_block(visit, self.companions)
+        storage.each_row_block(count_together, self.first_neighbors)
 
     def scores(self) -> dict[str, NDArray[np.float32]]:
-        variances = self.squares / self.count - np.square(self.sums / self.count).sum(axis=1)
+        mean_positions = self.sum_of_positions / self.n_layouts
+        variances = self.sum_of_squares / self.n_layouts - np.square(mean_positions).sum(axis=1)
         return {
-            "stability": (self.together / self.count).astype(np.float32),
+            "stability": (self.sum_of_shares_together / self.n_layouts).astype(np.float32),
             "displacement": np.sqrt(np.maximum(variances, 0)).astype(np.float32),
         }
+
+
+def _centre_of(layout: NDArray[np.float32]) -> NDArray[np.float32]:
+    return layout.mean(axis=0, dtype=np.float64).astype(np.float32)
+
+
+def _with_unit_radius(layout: NDArray[np.float32]) -> NDArray[np.float32]:
+    centred = layout - layout.mean(axis=0, dtype=np.float64)
+    radius = np.sqrt(np.square(centred).sum(axis=1).mean())
+    return (centred / (radius or 1)).astype(np.float32)

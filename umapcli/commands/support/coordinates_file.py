@@ -1,139 +1,153 @@
-"""Opening coordinates, ours or any tool's, together with their record and their data."""
+"""Opening coordinates, ours or any tool's, together with their record; and finding rows in other files."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
-
-import numpy as np
 
 from umapcli import digests
 from umapcli.artifacts import Coordinates, Rows
-from umapcli.errors import InputError
-from umapcli.io import coordinates, matching, reading, records
+from umapcli.commands.support.recorded_data import RecordedData, open_without_missing_id
+from umapcli.io import axes, layouts, matching, reading, records
+from umapcli.io.axes import Axes, AxesRequest
 from umapcli.io.formats import translating
+from umapcli.io.records import Record
 from umapcli.io.source import Source
 from umapcli.options.reading import ReadOptions, SelectOptions
-from umapcli.options.values import inherit
-from umapcli.report import Report, listed
+from umapcli.options.values import build, given_values, inherit
+from umapcli.report import Report
+from umapcli.types import JsonDict
+
+# `evaluate` saves STEM.METHOD.parquet for each baseline, and one record under this name.
+BASELINES_RECORD = "{stem}.baselines.json"
 
 
 @dataclass(frozen=True, eq=False)
 class CoordinatesFile:
     path: Path
     coordinates: Coordinates
+    axes: Axes
     source: Source
-    record: records.Record | None
+    record: Record | None  # only if it tells of these very coordinates
 
     @cached_property
-    def parameters(self) -> dict[str, Any]:
+    def parameters(self) -> JsonDict:
+        if self.record is None:
+            return {}
+        return self.record.content["parameters"] | {"seed": self.record.content["seed"]}
+
+    @cached_property
+    def recorded_data(self) -> RecordedData | None:
+        return RecordedData.of(self.record) if self.record else None
+
+    @property
+    def other_columns(self) -> list[str]:
+        """All but the ids and the coordinates."""
+        used = {self.coordinates.rows.id_name, self.axes.matrix, *(self.axes.columns or [])}
+        return [name for name in self.source.column_names() if name not in used]
+
+    @property
+    def axis_labels(self) -> tuple[str, ...]:
+        """A record knows better than the names do."""
+        n_dimensions = self.coordinates.values.shape[1]
+        method = self._recorded_method()
+        return (Axes(method) if method else self.axes).labels(n_dimensions)
+
+    def _recorded_method(self) -> str | None:
+        """A start and a saved baseline have our column names, though neither is a UMAP."""
         if self.record:
-            return self.record.content["parameters"] | {"seed": self.record.content["seed"]}
-        return {}
-
-    def reading_of_data(self) -> dict[str, Any]:
-        """How the record says that the data was read: `select` and `purpose`, or nothing."""
-        stages = list(self.record.chain()) if self.record else []
-        entries = [
-            entry
-            for stage in reversed(stages)
-            for entry in stage.content["inputs"]
-            if "select" in entry.get("read_as", {})
-        ]
-        return entries[0]["read_as"] if entries else {"select": {"id": self.parameters.get("id")}, "purpose": {}}
-
-    def metric_arguments(self, metric: str | None) -> list[str] | None:
-        """As they were given to the stage that searched, unless the user now asks for another metric."""
-        for stage in self.record.chain() if self.record else []:
-            given = stage.with_moved_files(stage.content["environment"].get("options", {}))
-            if given.get("metric_arg") and (
-                metric is None or metric.rpartition("/")[2] == self.parameters.get("metric")
-            ):
-                return given["metric_arg"]
+            return "Start" if self.record.content["command"] == "init" else axes.UMAP
+        if self.axes.method != axes.UMAP:
+            return None
+        stem, _, method = self.path.stem.rpartition(".")
+        for record in records.near(self.path, self.path.with_name(BASELINES_RECORD.format(stem=stem))):
+            if record.content["command"] == "evaluate" and record.entry_for(self.path):
+                return method
         return None
 
-    def open_data(self, path: Path, use: str | None = None) -> Source:
-        """For its ids and columns, not for its matrix."""
-        recorded = self.reading_of_data()["select"]
-        return open_like(
-            path,
-            {name: recorded.get(name) for name in ("id", "header", "skip_lines", "decimal")} | {"use": use},
-            self.coordinates.rows,
-        )
+
+def open_layout(path: Path, request: AxesRequest, read: ReadOptions | None, report: Report) -> CoordinatesFile:
+    source = reading.open_source(path, build(SelectOptions, given_values(read) if read else {}))
+    nearby = records.near(path)
+    record = _record_listing(path, nearby)
+    if nearby and not record:
+        report.warn(f"{path} has changed since {records.beside(path)} was written, so that record is ignored.")
+    is_ours = record is not None
+    if record and axes.is_annotated(source) and not request.key:
+        request = request._replace(key=_key_of(record))
+    with translating(path):
+        found_axes = axes.find(source, request, is_ours, report)
+    coordinates = layouts.read(source, found_axes, is_ours)
+
+    has_own_ids = None
+    if nearby and not source.select.id:
+        has_own_ids = (record or nearby[0]).content["diagnostics"].get("rows_have_ids")
+    rows = layouts.with_row_numbers(coordinates.rows, has_own_ids)
+    if record and not _tells_of(record, found_axes):
+        record = None
+    return CoordinatesFile(path, replace(coordinates, rows=rows), found_axes, source, record)
 
 
 def open_coordinates(path: Path, key: str | None, report: Report, read: ReadOptions | None = None) -> CoordinatesFile:
-    found, source = coordinates.read(path, key)
-    nearby, digest = records.near(path), digests.of_file(path) if path.is_file() else None
-    record = next(
-        (record for record in nearby if any(entry["sha256"] == digest for entry in record.content["outputs"])), None
-    )
-    if nearby and not record:
-        report.warn(f"{path} has changed since {records.beside(path)} was written, so that record is ignored.")
-    written_under = record and (record.content["environment"].get("options", {}).get("key") or "X_umap")
-    if source.format == "h5ad" and written_under != str(source.select.use).removeprefix("obsm/"):
-        record = None  # it tells of another embedding in the same file
-    rows, story = found.rows, (record or next(iter(nearby), None))
-    if rows.ids is not None and story and story.content["diagnostics"].get("rows_have_ids") is False:
-        from umapcli.columns import arrow
+    """For a command without --axes. Columns that may hold ids are kept with the rows, where `locate` finds them."""
+    try:
+        layout = open_layout(path, AxesRequest(key), read, report)
+    except axes.LayoutInDoubt as doubt:
+        raise doubt.without_options from doubt
+    if not layout.other_columns:
+        return layout
+    from umapcli.io.id_search import Searchable
 
-        with translating(path):
-            numbers = arrow.to_numpy(rows.ids.cast("int64"))
-        rows = replace(rows, ids=None, numbers=None if np.array_equal(numbers, np.arange(rows.count)) else numbers)
-    return CoordinatesFile(path, replace(found, rows=rows), source, record)
+    rows = layout.coordinates.rows
+    searchable = Searchable(rows, layout.source)
+    kept = {name: searchable.column(name) for name in layout.other_columns if name in searchable.names}
+    return replace(layout, coordinates=replace(layout.coordinates, rows=replace(rows, kept=kept)))
 
 
-def open_like(path: Path, select: dict[str, Any], rows: Rows) -> Source:
-    """Data to be matched with `rows`. If it has a column with their ids' name, that names its rows."""
-    source = reading.open_source(path, inherit(SelectOptions(), select))
-    names, wanted = source.column_names(), source.select.id
-    if wanted not in names and not (wanted and Path(wanted).is_file()):
-        source.select = replace(
-            source.select,
-            id=rows.id_name if rows.ids is not None and rows.id_name in names and rows.id_name != "id" else None,
-        )
-    return source
+def open_like(path: Path, select: JsonDict, rows: Rows, read: ReadOptions | None = None) -> Source:
+    """Data that is to be matched with `rows`. `select` is how it was read before, and `read` what the user says now."""
+    given = build(SelectOptions, given_values(read) if read else {})
+    return named_like(open_without_missing_id(path, inherit(given, select)), rows)
 
 
-def places_in(source: Source, rows: Rows, owner: str) -> Any:
-    """Where `rows` are among all of the source's; None if they are the same."""
+def named_like(source: Source, rows: Rows) -> Source:
+    """The source, with the column that holds the ids of `rows` as its own ids."""
+    if rows.ids is None or source.path is None:
+        return source
+    from umapcli.io import id_search
+
+    offered = rows_of(source)
+    shared = id_search.shared_ids(id_search.Searchable(replace(rows, kept={})), id_search.Searchable(offered, source))
+    if shared is None or shared[1] is offered:
+        return source
+    return reading.open_source(source.path, replace(source.select, id=shared[1].id_name))
+
+
+def places_in(source: Source, rows: Rows, owner: str) -> matching.Places:
+    """Where `rows` are among all of the source's."""
+    return matching.locate(rows, rows_of(source), source.path, owner)
+
+
+def rows_of(source: Source) -> Rows:
     with translating(source.path):
-        return matching.locate(rows, reading.read_rows(source, source.n_rows(), with_kept=False), source.path, owner)
+        return reading.read_rows(source, source.n_rows(), with_kept=False)
 
 
-def find_column(name: str, option: str, rows: Rows, sources: list[tuple[Source, Any]]) -> tuple[Any, bool]:
-    """A column for `rows`, from those kept or from the first source that has it, and whether it is a gene.
-
-    Each source comes with the places of `rows` in it.
-    """
-    from umapcli.columns import arrow
-
-    if name in rows.kept:
-        return rows.kept[name], False
-    for source, places in reversed(sources) if name.endswith(".npy") else sources:  # a file goes with the data
-        with translating(source.path):
-            gene = None if name in source.column_names() else source.gene(name)
-            if gene is None and name not in source.column_names() and not name.endswith(".npy"):
-                continue
-            column = (
-                reading.read_column(source, name, source.n_rows(), option) if gene is None else arrow.from_numpy(gene)
-            )
-        return column if places is None else column.take(places), gene is not None
-    offered = dict.fromkeys([*rows.kept, *(column for source, _ in sources for column in source.column_names())])
-    raise InputError(
-        f"{sources[0][0].path}: no column or gene {name!r}. Pass {option} one of: "
-        f"{listed(offered, 15)}; or --data that has it."
-    )
+def _record_listing(path: Path, candidates: list[Record]) -> Record | None:
+    if not candidates or not path.is_file():
+        return None
+    digest = digests.of_file(path)
+    for record in candidates:
+        if any(entry["sha256"] == digest for entry in record.content["outputs"]):
+            return record
+    return None
 
 
-def check_same_data(layout: CoordinatesFile, data: Source, report: Report, sha256: str) -> None:
-    """Rows without ids are matched by position, which is safe only if the record does not say that the data differs."""
-    recorded = layout.record.content["diagnostics"].get("data_sha256") if layout.record else None
-    if recorded in (None, sha256):
-        return
-    if layout.coordinates.rows.ids is None:
-        raise InputError(
-            f"{data.path}: is not the data that {layout.path} was made from, by its record, and there are no ids to "
-            "match. Pass that data."
-        )
-    report.warn(f"{data.path} differs from the data in the record of {layout.path}; its rows are matched by id.")
+def _key_of(record: Record) -> str:
+    return record.content["environment"].get("options", {}).get("key") or axes.DEFAULT_KEY
+
+
+def _tells_of(record: Record, found: Axes) -> bool:
+    """An output of ours may hold other layouts too: in obsm, or in kept columns."""
+    if found.columns:
+        return found.columns == [f"umap_{number}" for number in range(1, len(found.columns) + 1)]
+    return found.matrix in (None, axes.OBSM + _key_of(record))

@@ -1,12 +1,11 @@
 """What the commands that draw share: the picture's path and its colours."""
 
 from pathlib import Path
-from typing import Any
 
 from umapcli import plotting
 from umapcli.artifacts import Rows
 from umapcli.columns import categories
-from umapcli.commands.support import coordinates_file as layouts
+from umapcli.commands.support.joins import FoundColumn, JoinedFile, find_column
 from umapcli.errors import UsageError
 from umapcli.io import coordinates
 from umapcli.io.source import Source
@@ -15,25 +14,26 @@ from umapcli.report import Report
 
 
 def check_picture_path(path: Path, option: str) -> str:
+    """Returns its suffix."""
     coordinates.check_suffix(path, plotting.SUFFIXES, option)
     return path.suffix.lower()
 
 
-def colouring_for(name: str | None, kind: str, rows: Rows, sources: list[tuple[Source, Any]]) -> Colouring | None:
-    if name is None:
-        return None
-    column, is_gene = layouts.find_column(name, "--color", rows, sources)
-    is_score = name in coordinates.SCORE_COLUMNS
-    return Colouring(
-        Path(name).name if name.endswith(".npy") else name,
-        categories.interpret(column, name, "continuous" if kind == "auto" and (is_gene or is_score) else kind),
-    )
+def colouring_by(name: str, found: FoundColumn, kind: str = "auto") -> Colouring:
+    if kind == "auto" and (found.is_gene or name in coordinates.SCORE_COLUMNS):
+        kind = "continuous"
+    title = Path(name).name if name.endswith(".npy") else name
+    return Colouring(title, categories.interpret(found.values, name, kind))
 
 
 def colouring_of_input(name: str | None, rows: Rows, source: Source | None, report: Report) -> Colouring | None:
     """For a command that has the data open. Without --color, the first kept column colours the picture."""
-    if name is None and (name := next((name for name, kept in rows.kept.items() if not kept.type.num_fields), None)):
+    if name is None:
+        name = next((kept for kept, column in rows.kept.items() if not column.type.num_fields), None)
+        if name is None:
+            return None
         report.note(f"Colouring the picture by {name!r}; see --color.")
-    if name and source is None and name not in rows.kept:
+    if source is None and name not in rows.kept:
         raise UsageError(f"--color {name}: the graph has no such kept column.")
-    return colouring_for(name, "auto", rows, [(source, rows.numbers)] if source else [])
+    files = [JoinedFile(source, rows.numbers)] if source else []
+    return colouring_by(name, find_column(name, "--color", rows, files))

@@ -1,0 +1,133 @@
+"""Joining coordinates with --data, and reading a column for their rows from either."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from umapcli.artifacts import Features, Rows
+from umapcli.commands.support.coordinates_file import CoordinatesFile, rows_of
+from umapcli.errors import InputError
+from umapcli.io import formulas, matching
+from umapcli.io.arrays import npy
+from umapcli.io.arrays.named import COLUMN_KINDS
+from umapcli.io.formats import translating
+from umapcli.io.matching import Match, Parties, Places
+from umapcli.io.source import Source, offered
+from umapcli.report import Report, counted
+from umapcli.types import Column
+
+MAX_OFFERED_COLUMNS = 15
+
+
+class JoinedFile(NamedTuple):
+    """A file that has the rows in hand among its own."""
+
+    source: Source
+    places: Places = None
+    is_the_layout: bool = False
+    may_be_defused: bool = False  # whether its text may have the ' that we write before a formula
+
+    @property
+    def spellings(self) -> dict[str, str]:
+        """Each column's name, and how the file spells it."""
+        names = self.source.column_names()
+        return {formulas.restore_name(name) if self.may_be_defused else name: name for name in names}
+
+    def column(self, name: str) -> Column | None:
+        spelling = self.spellings.get(name, name)
+        if not self.source.has_column(spelling):
+            return None
+        with translating(self.source.path):
+            column = self.source.column(spelling)
+        return take(formulas.restore(column) if self.may_be_defused else column, self.places)
+
+    def gene(self, name: str) -> Column | None:
+        from umapcli.columns import arrow
+
+        with translating(self.source.path):
+            values = self.source.gene(name)
+        return None if values is None else take(arrow.from_numpy(values), self.places)
+
+
+class FoundColumn(NamedTuple):
+    values: Column
+    is_gene: bool = False
+
+
+def with_itself(layout: CoordinatesFile) -> JoinedFile:
+    return JoinedFile(layout.source, is_the_layout=True, may_be_defused=formulas.may_be_defused(layout.path))
+
+
+def join(layout: CoordinatesFile, data: Source, has_changed: bool, report: Report, subset: Places = None) -> JoinedFile:
+    """`has_changed` says that this should be the embedded data, and that by the record it is not."""
+    parties = Parties(offering=data.name, wanting=str(layout.path))
+    found = _match(layout, data, parties, subset)
+    if found.basis != "id":
+        if has_changed:
+            raise parties.error(
+                f"is not the data that {layout.path} was made from: by the record, its rows or their order have "
+                "changed, and there are no ids to match",
+                "Use the data as it was, or embed it again.",
+            )
+        _check_length(layout, data, found, parties)
+    if found.basis != "id" or found.id_name != layout.coordinates.rows.id_name:
+        report.note(parties.describe(found))
+    is_our_text = formulas.may_be_defused(data.path) and data.has_column("umap_1")
+    return JoinedFile(data, found.places, may_be_defused=is_our_text)
+
+
+def join_unchanged(data: Source, features: Features, layout: CoordinatesFile, report: Report) -> JoinedFile:
+    """For coordinates without ids, and the very data that they were made from."""
+    report.note(f"{data.name} is the data in the record of {layout.path}, so its rows are matched by position.")
+    return JoinedFile(data, features.rows.numbers)
+
+
+def find_column(name: str, option: str, rows: Rows, files: list[JoinedFile]) -> FoundColumn:
+    """For `rows`: one that is kept with them, a column or gene of the first file that has it, or a `.npy` file."""
+    if name in rows.kept:
+        return FoundColumn(rows.kept[name])
+    for file in files:
+        column = file.column(name)
+        if column is not None:
+            return FoundColumn(column)
+    for file in files:
+        gene = file.gene(name)
+        if gene is not None:
+            return FoundColumn(gene, is_gene=True)
+    if name.endswith(".npy"):
+        return FoundColumn(_read_side_file(Path(name), rows, files[0]))
+    names = list(dict.fromkeys([*rows.kept, *(name for file in files for name in file.spellings)]))
+    remedy = f"Pass {option} one of: {offered(names, MAX_OFFERED_COLUMNS)}; or name" if names else "Name"
+    raise InputError(f"{files[0].source.name}: no column or gene {name!r}. {remedy} a file that has it with --data.")
+
+
+def take(column: Column, places: Places) -> Column:
+    from umapcli.columns import arrow
+
+    return column if places is None else column.take(arrow.from_numpy(places))
+
+
+def _match(layout: CoordinatesFile, data: Source, parties: Parties, subset: Places) -> Match:
+    from umapcli.io.id_search import Searchable
+
+    wanted = Searchable(layout.coordinates.rows, layout.source, skipped=tuple(layout.axes.columns or []))
+    return matching.match(wanted, Searchable(rows_of(data), data), parties, subset)
+
+
+def _check_length(layout: CoordinatesFile, data: Source, found: Match, parties: Parties) -> None:
+    """Row numbers would index a longer file too, but its rows are then not those of the data."""
+    recorded = layout.recorded_data
+    n_rows = layout.coordinates.rows.count
+    is_whole = recorded is not None and not (recorded.select.get("where") or recorded.select.get("drop_invalid"))
+    if is_whole and found.id_name is None and not data.select.takes_subset and data.n_rows() != n_rows:
+        raise parties.error(f"has {counted(data.n_rows(), 'row')}, but {layout.path} has {n_rows:,}")
+
+
+def _read_side_file(path: Path, rows: Rows, first: JoinedFile) -> Column:
+    """It has a value for each row of the data, or else for each of `rows`."""
+    from umapcli.columns import arrow
+
+    with translating(path):
+        column = arrow.from_numpy(npy.map_array(path, COLUMN_KINDS).reshape(-1))
+    if not first.is_the_layout and len(column) == first.source.n_rows():
+        return take(column, first.places)
+    return take(column, matching.locate(rows, Rows(len(column)), path, "the layout"))

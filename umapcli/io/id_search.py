@@ -1,0 +1,141 @@
+"""Finding the columns by which two files name the same rows."""
+
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from umapcli.artifacts import Rows
+from umapcli.columns import arrow
+from umapcli.errors import InputError
+from umapcli.io import ids
+from umapcli.io.formats import translating
+from umapcli.io.source import MatrixRequest, Source, offered
+from umapcli.types import Column
+
+# In a table of more columns than this, those that would be embedded are not searched.
+MAX_SEARCHED_COLUMNS = 100
+# A column that holds this share of the ids is taken for them, and so the rest are reported as lacking.
+MIN_SHARE_HELD = 0.5
+
+
+class Searchable:
+    """A file's rows, and its other columns, which are read only when they are searched."""
+
+    def __init__(self, rows: Rows, source: Source | None = None, skipped: tuple[str, ...] = ()) -> None:
+        self.rows = rows
+        self.source = source
+        self._skipped = skipped
+        self._columns = dict(rows.kept)
+
+    def named_by(self, name: str) -> Rows:
+        if name not in self._columns:
+            assert self.source is not None
+            with translating(self.source.path):
+                self._columns[name] = self.source.column(name)
+        return replace(self.rows, id_name=name, ids=self._columns[name])
+
+    def column(self, name: str) -> Column:
+        return self.named_by(name).ids_or_numbers()
+
+    @cached_property
+    def names(self) -> list[str]:
+        """None at all if the user has said which column names the rows."""
+        source = self.source
+        if source is None:
+            return list(self.rows.kept)
+        if "id" in source.select.given:
+            return []
+        names = source.column_names()
+        with translating(source.path):
+            skipped = {*self._skipped, *(info.name for info in source.candidates())}
+            if len(names) > MAX_SEARCHED_COLUMNS:
+                with suppress(InputError):
+                    skipped.update(source.choose(MatrixRequest()).columns or [])
+        return [name for name in names if name not in skipped]
+
+
+def shared_ids(wanted: Searchable, other: Searchable) -> tuple[Rows, Rows] | None:
+    """Both files' rows, named by ids of one kind. None if there are none, or only row numbers."""
+    has_ids = wanted.rows.ids is not None
+    if has_ids and not may_be_row_numbers(wanted.rows) and (holder := holder_of(wanted.rows, other)):
+        return wanted.rows, holder
+    if _has_telling_ids(other.rows) and (holder := holder_of(other.rows, wanted)):
+        return holder, other.rows
+    if other.names:
+        for name in wanted.names:
+            named = wanted.named_by(name)
+            if ids.could_name_rows(wanted.column(name)) and (holder := holder_of(named, other)):
+                return named, holder
+    if has_ids and may_be_row_numbers(wanted.rows):
+        holder = holder_of(wanted.rows, other)
+        if holder and not _differ_only_in_base(wanted.rows, holder):
+            return wanted.rows, holder
+    return None
+
+
+def may_be_row_numbers(rows: Rows) -> bool:
+    """Whole-number ids of unknown origin are also given as `numbers`."""
+    if rows.ids is None or rows.numbers is None:
+        return False
+    values = ids.whole_numbers(rows.ids)
+    return values is not None and np.array_equal(values, rows.numbers)
+
+
+def holder_of(named: Rows, other: Searchable) -> Rows | None:
+    """The other file's rows, named by the column that holds these ids, or most of them."""
+    likely = [other.rows] if other.rows.ids is not None else []
+    if likely and _n_held(named, other.rows) == named.count:
+        return other.rows
+    if named.id_name in other.names:
+        likely.append(other.named_by(named.id_name))
+        if _n_held(named, likely[-1]) == named.count:
+            return likely[-1]
+    candidates = likely + [other.named_by(name) for name in other.names if name != named.id_name]
+    counts = [_n_held(named, candidate) for candidate in candidates]
+    complete = [candidate for candidate, count in zip(candidates, counts, strict=True) if count == named.count]
+    if complete:
+        return _only_one(named, complete, other)
+    enough = MIN_SHARE_HELD * min(named.count, other.rows.count)
+    for count, candidate in sorted(zip(counts, candidates, strict=True), key=lambda pair: -pair[0]):
+        if count >= enough and not _is_tally(candidate.ids_or_numbers()):
+            return candidate
+    return None
+
+
+def _n_held(named: Rows, other: Rows) -> int:
+    theirs = other.ids_or_numbers()
+    if theirs.type.num_fields:
+        return 0
+    return int(np.count_nonzero(ids.find(named.ids_or_numbers(), theirs) != ids.MISSING))
+
+
+def _is_tally(column: Column) -> bool:
+    """Numbers that repeat hold many small ids by chance."""
+    return arrow.as_numbers(column) is not None and ids.has_repeats(column)
+
+
+def _has_telling_ids(rows: Rows) -> bool:
+    """Ids that merely count the rows could be in any column of ranks."""
+    if rows.ids is None or may_be_row_numbers(rows):
+        return False
+    values = ids.whole_numbers(rows.ids)
+    return values is None or values.max() > rows.count
+
+
+def _differ_only_in_base(numbered: Rows, other: Rows) -> bool:
+    """Row numbers from 0, against a file that counts its rows from 1, as R does."""
+    assert numbered.numbers is not None
+    theirs = ids.whole_numbers(other.ids_or_numbers())
+    return theirs is not None and numbered.numbers.min() == 0 and np.array_equal(theirs, np.arange(1, other.count + 1))
+
+
+def _only_one(named: Rows, holders: list[Rows], other: Searchable) -> Rows:
+    """Refuses columns that all hold the ids, but in different rows."""
+    distinct = [holder for holder in holders if not ids.has_repeats(holder.ids_or_numbers())] or holders
+    first, *rest = (ids.find(named.ids_or_numbers(), holder.ids_or_numbers()) for holder in distinct)
+    if other.source is None or all(np.array_equal(first, places) for places in rest):
+        return distinct[0]
+    names = offered([holder.id_name for holder in distinct])
+    raise other.source.error(f"several columns hold the ids, in different orders. Pass --id one of: {names}")
