@@ -11,7 +11,7 @@ from umapcli.errors import InputError
 from umapcli.io.formats import translating
 from umapcli.io.single_cell import matrix_market
 from umapcli.io.single_cell.cellranger import FeatureBarcodeSource
-from umapcli.io.single_cell.variables import GENES
+from umapcli.io.single_cell.variables import GENES, Variables
 from umapcli.io.source import Source
 from umapcli.options.reading import SelectOptions
 from umapcli.report import listed
@@ -23,9 +23,9 @@ LIST_ENDING = re.compile(r"\.(tsv|csv|txt|bed)(\.gz)?$", re.IGNORECASE)
 MATRIX_WORDS = ("count_matrix", "matrix", "counts", "dge")
 BARCODE_WORDS = ("barcodes", "cell_metadata")
 FEATURE_WORDS = ("features", "all_genes", "genes", "peaks", "motifs")
-# A first line with one of these is a header. R calls a lone column x.
-BARCODE_HEADINGS = ("bc_wells", "barcode", "barcodes", "cell_barcode", "cell_id", "x")
-SYMBOL_HEADINGS = ("gene_name", "gene_symbol", "symbol", "feature_name", "gene", "gene_id", "x")
+# What a header calls the column that is wanted. R calls a lone column x, and pandas 0.
+BARCODE_HEADINGS = ("bc_wells", "barcode", "barcodes", "cell_barcode", "cell_id", "x", "0")
+SYMBOL_HEADINGS = ("gene_name", "gene_symbol", "symbol", "feature_name", "gene", "gene_id", "x", "0")
 TYPE_HEADINGS = ("feature_type", "feature_types")
 # Where a list without a header has them: after the id.
 SYMBOL_FIELD = 1
@@ -61,10 +61,12 @@ class MatrixFolder(FeatureBarcodeSource):
         self.n_stored = header.n_entries
         self._barcodes_file = self._companion(BARCODE_WORDS, may_be_shared=False)
         self._features_file = self._companion(FEATURE_WORDS, may_be_shared=True)
-        barcodes = _read_list(self._barcodes_file, BARCODE_HEADINGS)
+        barcodes = _read_list(self._barcodes_file, BARCODE_HEADINGS, header.shape)
         self.barcodes = barcodes.field(barcodes.place_of(BARCODE_HEADINGS) or 0)
         self._has_cell_columns = len(barcodes.headings) > 1
-        self.symbols, self.types = _read_features(self._features_file)
+        features = _read_features(self._features_file, header.shape)
+        self.symbols = features.names
+        self.types = features.types or [GENES] * len(features.names)
         self._has_cells_in_rows = self._orientation(header.shape)
 
     def counts(self) -> SparseMatrix:
@@ -149,33 +151,38 @@ def _sample_of(file: Path, role_words: tuple[str, ...]) -> str:
     return re.sub(r"[-_. ]+", "_", stem).strip("_")
 
 
-def _read_list(path: Path, known_headings: tuple[str, ...]) -> _List:
+def _read_lines(path: Path) -> list[list[str]]:
+    """The fields of each line that is not blank."""
     opener = gzip.open if matrix_market.is_gzipped(path) else open
     with translating(path), opener(path, "rt", encoding="utf-8-sig") as file:
-        filled = (line.rstrip("\n") for line in file if line.strip())
+        lines = (line.rstrip("\n") for line in file if line.strip())
         if ".csv" not in path.name.lower():
-            lines = [line.split("\t") for line in filled]
-        else:
-            try:
-                lines = list(csv.reader(filled))
-            except csv.Error as error:
-                raise ValueError(error) from error
-    # A capital X is a chromosome.
-    first = [field if field == "X" else field.lower() for field in lines[0]] if lines else []
-    if any(heading in known_headings for heading in first):
-        return _List(first, lines[1:])
+            return [line.split("\t") for line in lines]
+        try:
+            return list(csv.reader(lines))
+        except csv.Error as error:
+            raise ValueError(error) from error
+
+
+def _read_list(path: Path, known_headings: tuple[str, ...], matrix_shape: tuple[int, int]) -> _List:
+    """A first line is a header if it has a known heading, and is one line more than the matrix needs."""
+    lines = _read_lines(path)
+    if len(lines) - 1 in matrix_shape:
+        headings = [field.lower() for field in lines[0]]
+        if any(heading in known_headings for heading in headings):
+            return _List(headings, lines[1:])
     return _List([], lines)
 
 
-def _read_features(path: Path) -> tuple[list[str], list[str]]:
-    """Their names, and their types."""
+def _read_features(path: Path, matrix_shape: tuple[int, int]) -> Variables:
     if ".bed" in path.name.lower():
-        lines = [fields for fields in _read_list(path, ()).lines if not fields[0].startswith("#")]
+        lines = [fields for fields in _read_lines(path) if not fields[0].startswith("#")]
         peaks = [f"{chromosome}:{'-'.join(bounds[:2])}" for chromosome, *bounds in lines]
-        return peaks, ["Peaks"] * len(peaks)
-    features = _read_list(path, SYMBOL_HEADINGS)
+        return Variables(peaks, ["Peaks"] * len(peaks))
+    features = _read_list(path, SYMBOL_HEADINGS, matrix_shape)
     symbol_place = features.place_of(SYMBOL_HEADINGS) if features.headings else SYMBOL_FIELD
     type_place = features.place_of(TYPE_HEADINGS) if features.headings else TYPE_FIELD
-    has_types = type_place is not None and all(len(fields) > type_place for fields in features.lines)
-    types = features.field(type_place or 0) if has_types else [GENES] * len(features.lines)
-    return features.field(symbol_place or 0), types
+    symbols = features.field(symbol_place or 0)
+    if type_place is None or any(len(fields) <= type_place for fields in features.lines):
+        return Variables(symbols, types=None)
+    return Variables(symbols, features.field(type_place))
