@@ -24,6 +24,8 @@ SQUARE = re.compile(r"obsp/[^/]+|uns/neighbors/(connectivities|distances)")
 ROW_ALIGNED = re.compile(rf"X|obs|raw/X|(layers|obsm)/[^/]+|{SQUARE.pattern}")
 # Groups whose members do not depend on each other.
 CONTAINERS = ("", "anndata", "dict", "raw")
+# Their members, but for the categories, have a value for each row. A slash in a column's name makes a bare one.
+GROUPS_OF_COLUMNS = ("dataframe", "categorical", "")
 
 
 def copy_anndata(source: AnnDataSource, path: Path, rows: NDArray[np.int64] | None, report: Report) -> None:
@@ -94,7 +96,8 @@ def _copy_whole(element: Element, out: h5py.Group, name: str) -> None:
     elif element.shape and element.dtype.kind in elements.NUMBER_KINDS:
         _copy_array_rows(element, out, name, np.arange(element.shape[0]))
     else:
-        _copy_attributes(element, out.create_dataset(name, data=_for_hdf5(np.asarray(element[...]))))
+        values = np.asarray(element[...])
+        _copy_attributes(element, out.create_dataset(name, data=values.astype(_hdf5_type(values.dtype))))
 
 
 def _copy_rows(element: Element, out: h5py.Group, name: str, rows: NDArray, columns: NDArray | None = None) -> None:
@@ -109,7 +112,7 @@ def _copy_rows(element: Element, out: h5py.Group, name: str, rows: NDArray, colu
         _copy_sparse_rows(element, copy, rows, columns)
     elif encoding == "awkward-array":
         _copy_ragged_rows(element, copy, rows)
-    elif encoding in ("dataframe", "categorical") or encoding.startswith("nullable-"):
+    elif encoding in GROUPS_OF_COLUMNS or encoding.startswith("nullable-"):
         categories = "__categories" if encoding == "dataframe" else "categories"
         for member in elements.member_names(element):
             if member == categories:
@@ -117,24 +120,27 @@ def _copy_rows(element: Element, out: h5py.Group, name: str, rows: NDArray, colu
             else:
                 _copy_rows(element[member], copy, member, rows)
         _link_categories(copy)
-    elif not encoding and "/" in element.name.strip("/") and elements.member_names(element):
-        for member in elements.member_names(element):  # a slash in a column's name makes a group
-            _copy_rows(element[member], copy, member, rows)
     else:
-        raise NotImplementedError(encoding or "a plain group")
+        raise NotImplementedError(encoding)
 
 
 def _copy_array_rows(array: Element, out: h5py.Group, name: str, rows: NDArray, columns: NDArray | None = None) -> None:
+    if not array.shape or rows.max(initial=-1) >= array.shape[0]:
+        raise ValueError(f"{array.name} has fewer rows than obs")
     elements.readable(array)
     row_shape = array.shape[1:] if columns is None else (len(columns),)
     dtype = array.dtype if isinstance(array, h5py.Dataset) else _hdf5_type(array.dtype)
     copy = out.create_dataset(name, (len(rows), *row_shape), dtype)
     _copy_attributes(array, copy)
+    if not copy.size:
+        return
     block_numbers = rows // elements.rows_per_block(array)
     n_written = 0
-    for block in np.split(rows, np.flatnonzero(np.diff(block_numbers)) + 1) if copy.size else []:
+    for block in np.split(rows, np.flatnonzero(np.diff(block_numbers)) + 1):
         values = array[int(block[0]) : int(block[-1]) + 1][block - block[0]]
-        copy[n_written : n_written + len(block)] = (values if columns is None else values[:, columns]).astype(dtype)
+        if columns is not None:
+            values = values[:, columns]
+        copy[n_written : n_written + len(block)] = values.astype(dtype, copy=False)
         n_written += len(block)
 
 
@@ -211,10 +217,6 @@ def _copy_attributes(element: Element, copy: h5py.HLObject) -> None:
             copy.attrs[name] = value
         except (TypeError, ValueError):  # Zarr's attributes are any JSON
             copy.attrs[name] = json.dumps(value)
-
-
-def _for_hdf5(values: NDArray) -> NDArray:
-    return values.astype(_hdf5_type(values.dtype))
 
 
 def _hdf5_type(dtype: np.dtype) -> np.dtype:

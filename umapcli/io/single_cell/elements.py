@@ -119,7 +119,7 @@ def sparse_shape(element: Element) -> tuple[int, int]:
 
 def read_matrix(element: Element) -> Matrix:
     if is_sparse(element):
-        return read_sparse(element, sparse_shape(element), by_rows=encoding_of(element) == "csr_matrix")
+        return _read_encoded_sparse(element)
     shape = (element.shape[0], math.prod(element.shape[1:]))
     dtype = element.dtype.newbyteorder("=")
     if getattr(element, "is_in_memory", False):
@@ -139,9 +139,13 @@ def read_sparse(group: Element, shape: tuple[int, int], by_rows: bool) -> Sparse
     return sparse.from_stored({name: readable(group[name]) for name in SPARSE_PARTS}, shape, by_rows)
 
 
+def _read_encoded_sparse(element: Element) -> SparseMatrix:
+    return read_sparse(element, sparse_shape(element), by_rows=encoding_of(element) == "csr_matrix")
+
+
 def read_matrix_column(element: Element, place: int) -> NDArray:
     if is_sparse(element):
-        return read_matrix(element)[:, [place]].toarray()[:, 0]
+        return _read_encoded_sparse(element)[:, [place]].toarray()[:, 0]
     return np.asarray(readable(element)[:, place])
 
 

@@ -54,12 +54,13 @@ def read_matrix(path: Path, transposed: bool) -> SparseMatrix:
     with _open(path) as file:
         entries = _CheckedEntries(_parse_header(file, path), file)
         try:
-            matrix = scipy.io.mmread(io.BufferedReader(entries, BLOCK_BYTES))
+            matrix = scipy.sparse.coo_array(scipy.io.mmread(io.BufferedReader(entries, BLOCK_BYTES)))
         finally:
             if entries.failure:
                 raise entries.failure
     with np.errstate(over="ignore", invalid="ignore"):  # infinities are reported with their row
-        return sparse.canonical(scipy.sparse.csr_array(matrix.T if transposed else matrix, dtype=np.float32))
+        matrix.data = matrix.data.astype(np.float32)
+    return sparse.canonical((matrix.T if transposed else matrix).tocsr())
 
 
 def _open(path: Path) -> IO[bytes] | gzip.GzipFile:

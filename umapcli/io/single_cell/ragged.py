@@ -4,6 +4,7 @@ Such an array is a tree of nodes, its form, and a flat buffer for each part of e
 """
 
 from collections.abc import Callable, Iterator
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -81,8 +82,9 @@ def _byte_masked(form: JsonDict, rows: RowNumbers, read: BufferReader) -> NamedB
 
 def _bit_masked(form: JsonDict, rows: RowNumbers, read: BufferReader) -> NamedBuffers:
     name = _buffer_name(form, "mask")
-    bits = np.unpackbits(read(name), bitorder="little" if form["lsb_order"] else "big")
-    yield name, np.packbits(bits[rows], bitorder="little" if form["lsb_order"] else "big")
+    order: Literal["little", "big"] = "little" if form["lsb_order"] else "big"
+    bits = np.unpackbits(read(name), bitorder=order)
+    yield name, np.packbits(bits[rows], bitorder=order)
     yield from take_rows(form["content"], rows, read)
 
 
