@@ -4,7 +4,6 @@ from functools import cached_property
 from pathlib import Path
 
 from umapcli.errors import InputError
-from umapcli.io.selecting.rows import EVERYTHING_ELSE
 from umapcli.io.source import LoadedMatrix, MatrixChoice, MatrixInfo, MatrixRequest, Source, names_like, offered
 from umapcli.io.tables import doubts, features, ids, numerals, text_vectors, vector_columns, whole_numbers
 from umapcli.io.tables.features import Selection
@@ -102,7 +101,8 @@ class TableSource(Source):
         as_typed = [*textual, *self._reserved(request)]
         if self.select.id is None:
             as_typed += ids.likely_columns(self.table)
-        if EVERYTHING_ELSE in split_names(self.select.keep):
+        keeps_everything_else = "*" in split_names(self.select.keep)
+        if keeps_everything_else:
             embedded = set(numeric) - whole_numbers.excluded_by_name(self.table)
             as_typed += [name for name in self.table.names if name not in embedded]
         self.table.read_ahead([name for name in numeric if name in head.numbers], as_typed)
