@@ -128,7 +128,7 @@ def test_chained_blobs_start_within_bounded_work(cli, knn):
 def test_a_long_curve_falls_back_and_says_so(cli, knn):
     along = np.linspace(0, 30, 20_000)
     helix = np.column_stack([np.cos(along), np.sin(along), along])
-    embed(cli, helix, *knn, "-k", 3)
+    embed(cli, helix, *knn, "-k", 3, "--n-epochs", 20)
     assert "did not converge" in cli.last.err
     assert any("did not converge" in note for note in cli.record()["diagnostics"]["notes"])
 
@@ -168,7 +168,7 @@ def test_offset_and_scale_change_no_neighbour(cli, knn, offset, scale, n_columns
     assert overlap(moved["knn_indices"], plain["knn_indices"]) > 0.995
     ratios = moved["knn_distances"][:, 1] / plain["knn_distances"][:, 1]
     assert np.median(ratios) == pytest.approx(scale, rel=1e-4)
-    assert cli.embed(moved_data, *knn, "--pca", 3).std() > 0.1
+    assert cli.embed(moved_data, *knn, "--pca", 3, "--n-epochs", 20).std() > 0.1
 
 
 def test_one_huge_row_leaves_the_others_their_neighbours(cli, knn):
