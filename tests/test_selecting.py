@@ -145,6 +145,13 @@ def test_a_subset_of_distances_is_cut_on_both_axes(cli, as_stored):
     assert np.array_equal(dense(features), cdist(points[wanted], points[wanted]).astype("f4"))
 
 
+def test_a_subset_of_distances_follows_the_names_of_their_columns(cli):
+    points = normal(30, 3)
+    names = numbered("p", 30)
+    pd.DataFrame(cdist(points, points), names, names).iloc[:, ::-1].to_parquet("t.parquet")
+    assert np.array_equal(read("t.parquet", precomputed=True, where="id!=p0").matrix, cdist(points[1:], points[1:]))
+
+
 def test_a_point_with_no_known_distance_is_the_only_one_dropped(cli):
     points = normal(30, 3)
     points[4] = np.nan

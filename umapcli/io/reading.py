@@ -20,7 +20,6 @@ from umapcli.options.reading import SelectOptions
 from umapcli.report import Report, counted
 from umapcli.stages.validate import Intent, validate
 from umapcli.stages.validate.facts import ReadingFacts
-from umapcli.stages.validate.subset import take_rows
 from umapcli.types import Column
 
 # Row numbers are 32-bit, and kernels pad them to whole blocks.
@@ -69,7 +68,7 @@ def load_features(
     source: Source, choice: MatrixChoice, request: MatrixRequest, report: Report, intent: Intent | None = None
 ) -> Features:
     """Invalid values and the source's own doubts are refused; with an `intent`, so is all in doubt for that use."""
-    features, facts = _load_selection(source, choice, request, report)
+    features, facts = _load_all_rows(source, choice, request, report)
     try:
         features = validate(features, source.select, intent, choice.doubts, report, facts)
     except DataError as error:
@@ -97,7 +96,7 @@ def read_column(source: Source, name: str, count: int, option: str) -> Column:
     return ColumnReader(source, count).column(name, option)
 
 
-def _load_selection(
+def _load_all_rows(
     source: Source, choice: MatrixChoice, request: MatrixRequest, report: Report
 ) -> tuple[Features, ReadingFacts]:
     """The columns come first, so that a mistyped name is refused before a large matrix is read."""
@@ -123,10 +122,7 @@ def _load_selection(
         neighbor_indices=loaded.neighbor_indices,
         usual_cofactor=choice.usual_cofactor,
     )
-    if wanted is not None:
-        with translating(source.path):
-            features = take_rows(features, wanted, request.is_precomputed)
-    facts = ReadingFacts(holds_distances=request.is_precomputed, faults=loaded.faults)
+    facts = ReadingFacts(holds_distances=request.is_precomputed, wanted_rows=wanted, faults=loaded.faults)
     leading = next(iter(source.column_names()), None) if choice.columns else None
     if leading is not None and leading not in (choice.columns or []):
         facts = facts._replace(read_leading_column=lambda: (leading, reader.column(leading, "--id")))

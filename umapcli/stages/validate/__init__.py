@@ -38,10 +38,13 @@ def validate(
     report: Report,
     facts: ReadingFacts | None = None,
 ) -> Features:
-    """Without an `intent`, only invalid values and the `known_doubts` are refused."""
+    """The rows to embed. Without an `intent`, only invalid values and the `known_doubts` are refused."""
     facts = facts or ReadingFacts(holds_distances=intent is not None and intent.metric == PRECOMPUTED)
     _refuse_idle_assumptions(select, intent)
     features = distances.corrected(features, select, report)
+    # Only now are the columns of distances in the order of their rows, and can be cut with them.
+    if facts.wanted_rows is not None:
+        features = take_rows(features, facts.wanted_rows, facts.holds_distances)
     doubts = list(known_doubts)
     bad_rows = invalid.find_rows(features, facts)
     if len(bad_rows):
