@@ -206,7 +206,7 @@ def test_what_cannot_be_read_is_refused(cli, keywords, fact):
 
 
 def test_a_real_mass_cytometry_file_is_mapped_by_its_markers(cli, shared):
-    output = cli("run", shared / "cytometry/cytof_stim.fcs", "--keep", "CD4,CD8,Time", out="t.parquet")
+    output = cli("run", shared / "cytometry/cytof_stim.fcs", "--keep", "IFNg,CD8,Time", out="t.parquet")
     table = pq.read_table(output)
     neighbors = nearest(axes_of(output))
 
@@ -214,6 +214,6 @@ def test_a_real_mass_cytometry_file_is_mapped_by_its_markers(cli, shared):
         values = np.arcsinh(table[name].to_numpy() / 5)
         return np.corrcoef(values, values[neighbors].mean(axis=1))[0, 1]
 
-    assert smoothness("CD4") > 0.85
+    assert smoothness("IFNg") > 0.85
     assert smoothness("CD8") > 0.85
     assert smoothness("Time") < 0.4

@@ -125,6 +125,11 @@ def test_measures_of_cells_are_computed_from_all_counts(cli, name, options):
     assert np.allclose(kept["pct_mito"], (100 * COUNTS[:, :2].sum(axis=1) / totals)[is_wanted])
 
 
+def test_measures_of_normalised_cells_come_from_their_counts(cli):
+    cells(np.log1p(COUNTS).astype("f4"), layers={"counts": COUNTS}).write_h5ad("t.h5ad")
+    assert read("t.h5ad", keep="n_counts").rows.kept["n_counts"].to_pylist() == COUNTS.sum(axis=1).tolist()
+
+
 def test_measures_of_cells_yield_to_the_file_and_need_counts(cli):
     data = cells(COUNTS.astype("f4"))
     data.obs["n_genes"] = np.arange(60)

@@ -9,16 +9,16 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from umapcli.artifacts import Features, Rows
 from umapcli.io.source import LoadedMatrix, MatrixChoice, MatrixRequest, Source
 from umapcli.numerics import storage
-from umapcli.numerics.grouping import evenly_spaced
-from umapcli.numerics.rowwise import row_sums, values_of
+from umapcli.numerics.rowwise import row_sums
+from umapcli.stages.prepare.values import holds_counts
 from umapcli.types import Matrix
 
 NAMES = ("n_genes", "n_counts", "pct_mito")
 # MT-CO1, mt-Co1, the fly's mt:CoI, R's MT.CO1, and those after a genome's name, as in GRCh38_MT-CO1.
 MITOCHONDRIAL = re.compile(r"(.*_)?mt[-:.]", re.IGNORECASE)
-SAMPLE_ROWS = 500
 
 
 class CellMeasures:
@@ -74,10 +74,7 @@ class CellMeasures:
 
 
 def _holds_counts(matrix: Matrix) -> bool:
-    """Rows with missing values are for validation to refuse or drop."""
-    values = values_of(matrix[evenly_spaced(matrix.shape[0], SAMPLE_ROWS)]).astype(np.float64)
-    values = values[np.isfinite(values)]
-    return bool(((values >= 0) & (values == np.rint(values))).all())
+    return holds_counts(Features(matrix, Rows(matrix.shape[0])))
 
 
 def _totals(matrix: Matrix) -> NDArray[np.float64]:
