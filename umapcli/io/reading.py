@@ -8,6 +8,7 @@ from umapcli import digests
 from umapcli.artifacts import Features, Rows
 from umapcli.errors import DataError, InputError
 from umapcli.io.arrays import npy, npz
+from umapcli.io.arrays.shapes import REAL_KINDS
 from umapcli.io.formats import format_of, translating
 from umapcli.io.selecting import cell_measures
 from umapcli.io.selecting.cell_measures import CellMeasures
@@ -132,7 +133,7 @@ def _load_all_rows(
 def _open_file(path: Path, select: SelectOptions, format_name: str) -> Source:
     """Most readers are slow to import, so each waits until a file needs it."""
     if format_name == "NPY":
-        return npy.open_file(path, select)
+        return _open_npy(path, select)
     if format_name == "NPZ":
         return npz.open_file(path, select)
     if format_name == "safetensors":
@@ -150,6 +151,16 @@ def _open_file(path: Path, select: SelectOptions, format_name: str) -> Source:
     from umapcli.io import tables
 
     return tables.open_file(path, select, format_name)
+
+
+def _open_npy(path: Path, select: SelectOptions) -> Source:
+    """An array with named fields, whose kind is V, is a table."""
+    array = npy.map_array(path, REAL_KINDS + "V")
+    if array.dtype.kind in REAL_KINDS:
+        return npy.NpySource(path, select, array)
+    from umapcli.io.arrays import structured
+
+    return structured.open_table(path, select, array)
 
 
 def _open_folder(path: Path, select: SelectOptions) -> Source:

@@ -60,16 +60,6 @@ class NpySource(Source):
         return LoadedMatrix(self.array.reshape(choice.candidate.shape))
 
 
-def open_file(path: Path, select: SelectOptions) -> Source:
-    """An array with named fields is a table."""
-    array = map_array(path, REAL_KINDS + "V")
-    if array.dtype.kind in REAL_KINDS:
-        return NpySource(path, select, array)
-    from umapcli.io.arrays import structured
-
-    return structured.open_table(path, select, array)
-
-
 def read_header(file: IO[bytes]) -> Header:
     """Leaves the file at the first value."""
     version = np.lib.format.read_magic(file)

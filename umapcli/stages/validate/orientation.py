@@ -75,7 +75,7 @@ def doubts(features: Features, select: SelectOptions, facts: ReadingFacts) -> li
         return []
     rows = f"its rows ({listed(ids[:2])}, ...)" if ids else "its rows"
     return [
-        f"the table looks transposed: its columns ({listed(features.names[:2])}, ...) look like cells or samples, and "
+        f"the table looks transposed: its columns ({listed(columns[:2])}, ...) look like cells or samples, and "
         f"{rows} like their features. Pass --transpose to map the columns, or --assume rows to map the rows."
     ]
 
