@@ -25,10 +25,11 @@ def untidy(matrix):
 def test_an_object_gives_the_bytes_of_its_file(cli, store, form):
     matrix = store(counts())
     expected = cli.embed(write_cells(matrix), *QUICK)
+    data = annotated(matrix)
     if form == "view":
-        data = anndata.concat([annotated(matrix), annotated(matrix)])[:N_CELLS]
-    else:
-        data = annotated(matrix) if form == "whole" else anndata.read_h5ad("cells.h5ad", backed="r")
+        data = anndata.concat([data, data])[:N_CELLS]
+    elif form == "backed":
+        data = anndata.read_h5ad("cells.h5ad", backed="r")
     result = umapcli.embed(data, n_epochs=5)
     assert np.array_equal(data.obsm["X_umap"], expected)
     assert result.record["inputs"][0]["data_sha256"] == cli.record()["inputs"][0]["data_sha256"]

@@ -81,6 +81,14 @@ def test_cell_ranger_gives_genes_unless_asked(cli, source):
     assert cli.json("inspect", source)["run"]["preprocess"] == "lognorm"
 
 
+def test_the_output_for_one_feature_type_can_stand_in_for_the_input(cli):
+    write_cell_ranger(counts(420), ["Gene Expression"] * 400 + ["Antibody Capture"] * 20)
+    options = ("--init", "pca", *QUICK)
+    written = anndata.read_h5ad(cli("run", "ranger", "--feature-type", "Antibody Capture", *options, out="tags.h5ad"))
+    again = cli("layout", "tags.graph.npz", "--data", "tags.h5ad", *options, out="again.npy")
+    assert np.array_equal(np.load(again), written.obsm["X_umap"])
+
+
 LAYOUTS = {
     "Cell Ranger 2": {"matrix.mtx": as_mtx(SMALL.T), "barcodes.tsv": BARCODES, "genes.tsv": FEATURES},
     "shared features": {"s1-matrix.mtx.gz": as_mtx(SMALL.T), "s1-barcodes.tsv": BARCODES, "all_features.tsv": FEATURES},

@@ -63,13 +63,14 @@ class AnnDataSource(Source):
         chosen = self._choose_matrix(request)
         left_out = ""
         variables = self._variables_of(chosen)
+        # A type that is inherited from a run may meet that run's output, which holds only the features taken.
+        if "feature_type" in self.select.given and not (variables and variables.types):
+            raise self.error(f"the columns of {chosen.name} have no feature types. Leave out --feature-type.")
         if variables:
             is_taken = choose_variables(variables, self, request)
             self._is_taken[chosen.name] = is_taken
             chosen = chosen._replace(shape=(chosen.shape[0], int(is_taken.sum())))
             left_out = variables.describe_left_out(is_taken)
-        elif self.select.feature_type:
-            raise self.error(f"the columns of {chosen.name} have no feature types. Leave out --feature-type.")
         notes = [f"Using {chosen.name} ({chosen.shape[0]:,} x {chosen.shape[1]:,}).{left_out}{self._corrected_hint()}"]
         if self.select.where and chosen.name.startswith("obsm/") and "pca" in chosen.name.lower():
             notes.append(self._subset_hint(chosen))

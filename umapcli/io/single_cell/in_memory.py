@@ -81,8 +81,10 @@ def _matrices(mapping: Mapping[str, object]) -> _Group:
 
 
 def _matrix(value: object) -> object:
+    import h5py
     import pandas as pd
     import scipy.sparse
+    from anndata.abc import CSCDataset, CSRDataset
 
     if isinstance(value, pd.DataFrame):
         return _frame(value)
@@ -92,9 +94,9 @@ def _matrix(value: object) -> object:
         compressed = value if value.format == "csc" else value.tocsr()
         parts = {name: partial(_Array, getattr(compressed, name)) for name in SPARSE_PARTS}
         return _Group(parts, {"encoding-type": f"{compressed.format}_matrix", "shape": compressed.shape})
-    if hasattr(value, "group"):  # a backed sparse matrix
+    if isinstance(value, CSRDataset | CSCDataset):  # backed
         return value.group
-    if hasattr(value, "attrs"):  # a backed dense one
+    if isinstance(value, h5py.Dataset):
         return value
     return _Group({}, {"encoding-type": "null"})
 

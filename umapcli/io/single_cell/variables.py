@@ -61,8 +61,8 @@ def declares_genes(types: list[str]) -> bool:
 
 def choose_variables(variables: Variables, source: Source, request: MatrixRequest) -> NDArray[np.bool_]:
     """Whether each is taken. --columns is applied later, to these."""
-    if source.select.feature_type:
-        is_allowed = _has_wanted_type(variables, source)
+    if source.select.feature_type and variables.types is not None:
+        is_allowed = _has_wanted_type(variables.types, source)
         is_usual = is_allowed
     else:
         is_allowed = np.ones(len(variables.names), bool)
@@ -73,17 +73,15 @@ def choose_variables(variables: Variables, source: Source, request: MatrixReques
     return is_usual | (is_allowed & _is_asked_for(variables.names, is_usual, source, request))
 
 
-def _has_wanted_type(variables: Variables, source: Source) -> NDArray[np.bool_]:
-    if variables.types is None:
-        raise source.error("declares no feature types in var. Leave out --feature-type, or pick with --columns.")
+def _has_wanted_type(types: list[str], source: Source) -> NDArray[np.bool_]:
     wanted = split_names(source.select.feature_type)
     if wanted == ["all"]:
-        return np.ones(len(variables.names), bool)
-    present = dict.fromkeys(variables.types)
+        return np.ones(len(types), bool)
+    present = dict.fromkeys(types)
     for kind in wanted:
         if kind not in present:
             raise source.error(f"no features of type {kind!r}. Pass --feature-type all, or one of: {listed(present)}")
-    return np.array([kind in wanted for kind in variables.types], bool)
+    return np.array([kind in wanted for kind in types], bool)
 
 
 def _is_asked_for(
