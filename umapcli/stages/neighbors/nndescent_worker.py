@@ -3,6 +3,7 @@
 It imports nothing of umapcli's, so that it starts quickly.
 """
 
+import gc
 import io
 import os
 import pickle
@@ -18,10 +19,13 @@ OWN_THREADS = Path("/proc/self/task")
 def main(n_threads: int) -> None:
     answers = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # a user's metric may print
+    gc.disable()  # the imports make many objects, and all of them last
     settings = pickle.load(sys.stdin.buffer)
 
     import pynndescent
 
+    gc.freeze()
+    gc.enable()
     _keep_to_cpus(n_threads)
     indices, _ = pynndescent.NNDescent(**settings).neighbor_graph
     answer = io.BytesIO()
