@@ -59,7 +59,7 @@ def test_memory_follows_the_stored_values(cli, metric):
     assert peak_bytes_of(lambda: cli("graph", source, "--metric", metric, "--force")) < MAX_TRACED_BYTES
 
 
-@pytest.mark.parametrize("metric", ["euclidean", "jaccard"])
+@pytest.mark.parametrize("metric", ["euclidean", "seuclidean", "jaccard"])
 def test_a_model_of_the_widest_rows_gives_them_their_places(cli, metric):
     source = save(widened(narrow_rows(100)))
     layout = cli.embed(source, "--metric", metric, "--model", "model.npz", "--n-epochs", 10)
