@@ -70,6 +70,12 @@ def test_packed_bits_are_refused_and_then_unpacked(cli, metric, density, is_sign
     assert_built_with(cdist(bits, bits, metric))
 
 
+def test_packed_keys_of_uneven_frequency_are_refused(cli):
+    bits = rng().random(SHAPE) < np.random.default_rng(9).beta(0.5, 1.5, SHAPE[1])
+    assert "packed" in follow(cli, np.packbits(bits, axis=1), "--metric", "hamming")
+    assert_built_with(cdist(bits, bits, "hamming"))
+
+
 def test_bytes_can_be_codes(cli):
     codes = rng().integers(256, size=SHAPE, dtype=np.uint8)
     assert "--assume bytes" in cli.fails("graph", cli.save(codes), "--metric", "hamming")

@@ -18,8 +18,9 @@ MAX_SET_DENSITY = 0.99
 MIN_MATCHING_SHARE = 0.02
 # Fewer rows say too little of how their values are spread.
 MIN_ROWS = 8
-# Packed bits set each place of a byte about equally often, while counts and codes seldom reach the high places.
-MIN_BIT_BALANCE = 0.4
+# Packed bits set a byte's highest places about as often as its lowest, while counts and codes seldom reach them.
+COMPARED_BITS = 3
+MIN_BIT_BALANCE = 0.33
 # Fewer distinct values than single bits give are labels, such as 0 and 255.
 MIN_DISTINCT_BYTES = 8
 HIGH_BIT = 128
@@ -61,7 +62,9 @@ def looks_packed(sample: Matrix) -> bool:
         return False
     set_shares = counts[present] @ np.unpackbits(present.astype(np.uint8)[:, None], axis=1) / len(values)
     rarer_shares = np.minimum(set_shares, 1 - set_shares)
-    return bool(rarer_shares.min() > MIN_BIT_BALANCE * rarer_shares.max())
+    high = rarer_shares[:COMPARED_BITS].sum()
+    low = rarer_shares[-COMPARED_BITS:].sum()
+    return bool(min(high, low) > MIN_BIT_BALANCE * max(high, low))
 
 
 def has_forbidden_negatives(matrix: Matrix, domain: Domain) -> bool:
