@@ -12,7 +12,7 @@ from umapcli.types import Matrix, SparseMatrix
 # Up to here, a few dozen numbers for each column cost next to nothing.
 MAX_NARROW_COLUMNS = 1 << 15
 # Principal components take some hundred bytes for each column, and rare columns hardly move them.
-MAX_PROJECTED_COLUMNS = 1 << 18
+MAX_PROJECTED_COLUMNS = 1 << 14
 
 
 class UsedColumns(NamedTuple):
