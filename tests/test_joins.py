@@ -87,9 +87,11 @@ def test_an_id_is_its_value_whatever_its_type(wanted, offered, places):
 
 
 @pytest.mark.parametrize("suffix", ["csv", "parquet"])
-@pytest.mark.parametrize("ours, theirs", [(NAMES, NAMES), (NUMBERS * 7 + 100, NUMBERS * 7 + 100.0)])
+@pytest.mark.parametrize(
+    "ours, theirs", [(NAMES, NAMES), (NUMBERS / 4, NUMBERS / 4), (NUMBERS * 7 + 100, NUMBERS * 7 + 100.0)]
+)
 def test_any_column_of_the_metadata_may_hold_the_ids(cli, ours, theirs, suffix):
-    layout(id=ours).to_parquet("layout.parquet")
+    layout(id=pd.Series(ours).astype(str)).to_parquet("layout.parquet")
     table = shuffled(metadata(id=[f"other{row}" for row in range(N)], whatever=theirs))
     getattr(table, f"to_{suffix}")(f"meta.{suffix}", index=False)
     assert_joined(cli, "layout.parquet", "--data", f"meta.{suffix}")

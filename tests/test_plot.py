@@ -158,6 +158,7 @@ def test_reading_options_are_for_the_coordinates_without_data(cli):
         (("cells.h5ad", "--axes", "a,b"), "--axes"),
         (("c.parquet", "--header", "no"), "--header"),
         (("c.parquet", "--data", "cells.h5ad"), "--data"),
+        (("data.npy", "--data", "c.parquet", "--color", "umap_1", "--id", "id"), "--id"),
         (("c.parquet", "--color", "id", "--use", "X"), "--use"),
         (("c.parquet", "--data", "cells.h5ad", "--color", "side", "--use", "X"), "--use"),
         (("c.parquet", "--data", "cells.h5ad", "--color", "CD3E", "--use", "X_pca"), "--use"),

@@ -38,14 +38,15 @@ def plot(path: Path, options: PlotOptions, display: Display) -> None:
         request = AxesRequest(options.key, tuple(split_names(options.axes)))
         layout = open_layout(path, request, None if options.data else options.read, report)
         data = _join_data(layout, options.data, options, report) if options.data else None
-        if data and not (options.color or is_page):
-            raise UsageError("--data is where --color finds its column. Name one, or leave --data out.")
+        if data:
+            _refuse_unused(options, data, is_page)
+        coordinates = layout.coordinates
+        if is_page:
+            coordinates = _with_hover_columns(layout, None if options.color else data)
         picture = Picture(
-            coordinates=_with_hover_columns(layout, None if options.color else data) if is_page else layout.coordinates,
+            coordinates=coordinates,
             colouring=_colouring(layout, data, options),
-            caption=plotting.caption_for(
-                layout.coordinates.rows.count, layout.parameters, layout.parameters.get("seed")
-            ),
+            caption=plotting.caption_for(coordinates.rows.count, layout.parameters, layout.parameters.get("seed")),
             title=options.title,
             dpi=options.dpi,
             axis_labels=layout.axis_labels,
@@ -59,10 +60,12 @@ def _join_data(layout: CoordinatesFile, path: Path, options: PlotOptions, report
     """The record tells how to read the embedded data, and nothing of any other file."""
     given = build(SelectOptions, given_values(options.read))
     recorded = layout.recorded_data
-    embedded = recorded.open_if_same(path, given) if recorded else None
+    has_ids = layout.coordinates.rows.ids is not None
+    needs_record = recorded is not None and (recorded.has_reading_options or not has_ids)
+    embedded = recorded.open_if_same(path, given) if recorded and needs_record else None
     if recorded is None or embedded is None:
         return joins.join(layout, reading.open_source(path, given), has_changed=False, report=report)
-    if layout.coordinates.rows.ids is not None:
+    if has_ids:
         return joins.join(layout, embedded, has_changed=False, report=report)
     features = recorded.read_unchanged(embedded, Report())
     if features:
@@ -70,12 +73,20 @@ def _join_data(layout: CoordinatesFile, path: Path, options: PlotOptions, report
     return joins.join(layout, embedded, has_changed=True, report=report)
 
 
+def _refuse_unused(options: PlotOptions, data: JoinedFile, is_page: bool) -> None:
+    if not (options.color or is_page):
+        raise UsageError("--data is where --color finds its column. Name one, or leave --data out.")
+    if not (data.is_joined_by_column or data.source.select.transpose):
+        options.read.refuse_given(("id",), "has no use, as the coordinates have no ids to match. Leave it out.")
+
+
 def _colouring(layout: CoordinatesFile, data: JoinedFile | None, options: PlotOptions) -> Colouring | None:
     if options.color is None:
         return None
     files = [data, joins.with_itself(layout)] if data else [joins.with_itself(layout)]
     for file in files:
-        file.source.select = replace(file.source.select, use=None)  # genes are not read from what was embedded
+        # A gene need not be among what was embedded.
+        file.source.select = replace(file.source.select, use=None, feature_type=None)
     if options.use:
         _read_genes_from(files[0].source, options.use)
     found = joins.find_column(options.color, "--color", layout.coordinates.rows, files)

@@ -12,6 +12,7 @@ from umapcli.errors import InputError
 from umapcli.io import ids
 from umapcli.io.formats import translating
 from umapcli.io.source import MatrixRequest, Source, offered
+from umapcli.io.tables.source import TableSource
 from umapcli.types import Column
 
 # In a table of more columns than this, those that would be embedded are not searched.
@@ -55,6 +56,17 @@ class Searchable:
                     skipped.update(source.choose(MatrixRequest()).columns or [])
         return [name for name in names if name not in skipped]
 
+    def names_to_search(self, for_fractions: bool = False) -> list[str]:
+        """Only fractions can be in a column of fractions. A text file reads all the others in one pass."""
+        if not isinstance(self.source, TableSource):
+            return self.names
+        table = self.source.table
+        with translating(self.source.path):
+            fractional = set() if for_fractions else set(table.head().fractional)
+            names = [name for name in self.names if name not in fractional]
+            table.read_ahead(as_typed=names)
+        return names
+
 
 def shared_ids(wanted: Searchable, other: Searchable) -> tuple[Rows, Rows] | None:
     """Both files' rows, named by ids of one kind. None if there are none, or only row numbers."""
@@ -64,7 +76,7 @@ def shared_ids(wanted: Searchable, other: Searchable) -> tuple[Rows, Rows] | Non
     if _has_telling_ids(other.rows) and (holder := holder_of(other.rows, wanted)):
         return holder, other.rows
     if other.names:
-        for name in wanted.names:
+        for name in wanted.names_to_search():
             named = wanted.named_by(name)
             if ids.could_name_rows(wanted.column(name)) and (holder := holder_of(named, other)):
                 return named, holder
@@ -92,7 +104,8 @@ def holder_of(named: Rows, other: Searchable) -> Rows | None:
         likely.append(other.named_by(named.id_name))
         if _n_held(named, likely[-1]) == named.count:
             return likely[-1]
-    candidates = likely + [other.named_by(name) for name in other.names if name != named.id_name]
+    names = other.names_to_search(for_fractions=ids.are_fractions(named.ids_or_numbers()))
+    candidates = likely + [other.named_by(name) for name in names if name != named.id_name]
     counts = [_n_held(named, candidate) for candidate in candidates]
     complete = [candidate for candidate, count in zip(candidates, counts, strict=True) if count == named.count]
     if complete:

@@ -58,6 +58,10 @@ def could_name_rows(column: Column) -> bool:
     return is_text and not has_repeats(column) and arrow.as_numbers(column) is None
 
 
+def are_fractions(column: Column) -> bool:
+    return whole_numbers(column) is None and arrow.as_numbers(column) is not None
+
+
 def whole_numbers(column: Column) -> NDArray[np.int64] | None:
     """None unless every value is one."""
     if column.null_count or len(column) == 0:

@@ -23,7 +23,7 @@ REMEDY = "Use files that were made from the same rows."
 class Match(NamedTuple):
     places: Places
     basis: Literal["id", "row number", "position"]
-    id_name: str | None = None  # of the offered file's column, if the basis is "id"
+    id_name: str | None = None  # of the offered file's column, if one served
 
 
 class Parties(NamedTuple):
@@ -33,7 +33,7 @@ class Parties(NamedTuple):
     wanting: str
 
     def describe(self, match: Match) -> str:
-        how = f"its column {match.id_name!r}" if match.basis == "id" else match.basis
+        how = f"its column {match.id_name!r}" if match.id_name else match.basis
         return f"Matching the rows of {self.offering} with those of {self.wanting} by {how}."
 
     def error(self, fact: str, remedy: str = REMEDY) -> InputError:

@@ -21,6 +21,7 @@ from umapcli.report import Report
 SIDE_INCHES = 6.0
 PANEL_INCHES = 2.6
 PANEL_GAP_INCHES = 0.35
+MARGIN_INCHES = 0.1
 # More points than this make an SVG or a PDF slow to open, so they become an image.
 MAX_VECTOR_POINTS = 20_000
 # One dimension is spread at random over a strip of this height, as a share of its length.
@@ -49,7 +50,7 @@ def write_figure(path: Path, suffix: str, picture: Picture, report: Report) -> N
         legend.add_key(figure, coloured)
         caption = drawable(picture.caption)
         figure.text(0, -0.05, caption, fontsize=legend.SMALL_FONT_SIZE, color=CAPTION_COLOUR, va="top")
-        figure.savefig(path, format=suffix.removeprefix("."), bbox_inches="tight", metadata=NO_DATES.get(suffix))
+        _save(figure, path, suffix)
 
 
 def write_contact_sheet(
@@ -70,7 +71,13 @@ def write_contact_sheet(
             axes.set_title(title, fontsize=9)
         legend.add_key(figure, coloured)
         figure.text(0, -0.1 / figure.get_figheight(), drawable(picture.caption), color=CAPTION_COLOUR, va="top")
-        figure.savefig(path, format="png", bbox_inches="tight")
+        _save(figure, path, ".png")
+
+
+def _save(figure: Figure, path: Path, suffix: str) -> None:
+    """To find the bounds itself matplotlib draws everything twice, which for pixels is slow."""
+    bounds = figure.get_tightbbox().padded(MARGIN_INCHES) if suffix == ".png" else "tight"
+    figure.savefig(path, format=suffix.removeprefix("."), bbox_inches=bounds, metadata=NO_DATES.get(suffix))
 
 
 def _in_the_plane(values: NDArray[np.float32], report: Report) -> NDArray[np.float32]:

@@ -92,13 +92,17 @@ def _escaped(text: str) -> str:
 def _text(value: object) -> str:
     if value is None:
         return ""
+    if isinstance(value, int):
+        return str(value)
     if isinstance(value, float):
         return f"{value:.6g}"
     return _escaped(shortened(str(value), MAX_TEXT_LENGTH))
 
 
 def _hover_texts(picture: Picture, shown: NDArray) -> list[str]:
-    rows = picture.coordinates.rows.take(shown)
+    rows = picture.coordinates.rows
+    if len(shown) < rows.count:
+        rows = rows.take(shown)
     columns = {rows.id_name: rows.ids_or_numbers().to_pylist()}
     columns |= {name: column.to_pylist() for name, column in rows.kept.items()}
     if picture.colouring and picture.colouring.name not in columns:

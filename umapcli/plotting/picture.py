@@ -46,7 +46,7 @@ def caption_for(n_rows: int, parameters: JsonDict, seed: int | None) -> str:
 
 def drawable(text: str) -> str:
     """With control characters spelled out."""
-    return UNDRAWABLE.sub(lambda match: printable(match[0]), text)
+    return text if text.isprintable() else UNDRAWABLE.sub(lambda match: printable(match[0]), text)
 
 
 def shortened(text: str, max_length: int) -> str:

@@ -99,7 +99,8 @@ def open_coordinates(path: Path, key: str | None, report: Report, read: ReadOpti
 
     rows = layout.coordinates.rows
     searchable = Searchable(rows, layout.source)
-    kept = {name: searchable.column(name) for name in layout.other_columns if name in searchable.names}
+    others = set(layout.other_columns)
+    kept = {name: searchable.column(name) for name in searchable.names_to_search() if name in others}
     return replace(layout, coordinates=replace(layout.coordinates, rows=replace(rows, kept=kept)))
 
 

@@ -24,6 +24,7 @@ class JoinedFile(NamedTuple):
     source: Source
     places: Places = None
     is_the_layout: bool = False
+    is_joined_by_column: bool = False
     may_be_defused: bool = False  # whether its text may have the ' that we write before a formula
 
     @property
@@ -72,7 +73,7 @@ def join(layout: CoordinatesFile, data: Source, has_changed: bool, report: Repor
     if found.basis != "id" or found.id_name != layout.coordinates.rows.id_name:
         report.note(parties.describe(found))
     is_our_text = formulas.may_be_defused(data.path) and data.has_column("umap_1")
-    return JoinedFile(data, found.places, may_be_defused=is_our_text)
+    return JoinedFile(data, found.places, is_joined_by_column=bool(found.id_name), may_be_defused=is_our_text)
 
 
 def join_unchanged(data: Source, features: Features, layout: CoordinatesFile, report: Report) -> JoinedFile:

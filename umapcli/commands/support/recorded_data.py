@@ -15,8 +15,8 @@ from umapcli.io.records import Record
 from umapcli.io.selecting.rows import EVERYTHING_ELSE
 from umapcli.io.source import MatrixChoice, MatrixRequest, Source, names_like
 from umapcli.options.declaring import split_names
-from umapcli.options.reading import SelectOptions
-from umapcli.options.values import inherit
+from umapcli.options.reading import ReadOptions, SelectOptions
+from umapcli.options.values import flatten, inherit
 from umapcli.report import Report
 from umapcli.stages.validate import Intent
 from umapcli.types import JsonDict
@@ -68,6 +68,11 @@ class RecordedData(NamedTuple):
                 selection=entry["selected"],
             ),
         )
+
+    @property
+    def has_reading_options(self) -> bool:
+        """Whether it took any to read the file at all."""
+        return any(self.select.get(name, default) != default for name, default in flatten(ReadOptions()).items())
 
     def is_at(self, path: Path) -> bool:
         return path.exists() and self.place.exists() and path.samefile(self.place)
