@@ -225,12 +225,17 @@ def test_mahalanobis_refuses_too_many_columns(cli):
 
 
 CUSTOM_SOURCE = """
+import numba
 import numpy as np
 
 open("imported", "w").close()
 
+@numba.njit
+def gap(x, y):
+    return abs(x - y)
+
 def weighted(x, y, first=1.0):
-    return first * abs(x[0] - y[0]) + np.abs(x[1:] - y[1:]).sum()
+    return first * gap(x[0], y[0]) + np.abs(x[1:] - y[1:]).sum()
 
 def broken(x, y):
     return np.nan

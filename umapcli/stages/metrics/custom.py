@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import cache
+from types import FunctionType
 
 import numba
 import numpy as np
@@ -18,7 +19,7 @@ def compile_distance(function: Callable[..., float], arguments: tuple[object, ..
     """`function(x, y, *arguments)` as a compiled function of two float32 rows."""
     row = numba.types.Array(numba.float32, 1, "C", readonly=True)
     try:
-        inner = numba.njit(getattr(function, "py_func", function), error_model="numpy")
+        inner = numba.njit(_detached(getattr(function, "py_func", function)), error_model="numpy")
         distance = numba.njit(lambda x, y: inner(x, y, *arguments))
         distance.compile((row, row))
         return distance
@@ -38,6 +39,13 @@ def distances(points: Points, queries: NDArray[np.float32], candidates: NDArray[
     if not (np.isfinite(out) & (out >= -NEGATIVE_TOLERANCE)).all():
         raise DataError("the custom metric returned a negative, infinite or NaN distance. Guard its special cases.")
     return np.maximum(out, 0)
+
+
+def _detached(function: Callable[..., float]) -> Callable[..., float]:
+    """A copy that no module names. numba sends that to pynndescent's process whole, not as a name to import."""
+    if not isinstance(function, FunctionType):
+        return function
+    return FunctionType(function.__code__, function.__globals__, None, function.__defaults__, function.__closure__)
 
 
 def _read_only(rows: NDArray[np.float32]) -> NDArray[np.float32]:
