@@ -3,6 +3,7 @@
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,6 +20,13 @@ from umapcli.types import Column
 MAX_SEARCHED_COLUMNS = 100
 # A column that holds this share of the ids is taken for them, and so the rest are reported as lacking.
 MIN_SHARE_HELD = 0.5
+
+
+class SharedIds(NamedTuple):
+    """Two files' rows, named by ids of one kind."""
+
+    wanted: Rows
+    other: Rows
 
 
 class Searchable:
@@ -68,22 +76,22 @@ class Searchable:
         return names
 
 
-def shared_ids(wanted: Searchable, other: Searchable) -> tuple[Rows, Rows] | None:
-    """Both files' rows, named by ids of one kind. None if there are none, or only row numbers."""
+def shared_ids(wanted: Searchable, other: Searchable) -> SharedIds | None:
+    """None if there are none, or only row numbers."""
     has_ids = wanted.rows.ids is not None
     if has_ids and not may_be_row_numbers(wanted.rows) and (holder := holder_of(wanted.rows, other)):
-        return wanted.rows, holder
+        return SharedIds(wanted=wanted.rows, other=holder)
     if _has_telling_ids(other.rows) and (holder := holder_of(other.rows, wanted)):
-        return holder, other.rows
+        return SharedIds(wanted=holder, other=other.rows)
     if other.names:
         for name in wanted.names_to_search():
             named = wanted.named_by(name)
             if ids.could_name_rows(wanted.column(name)) and (holder := holder_of(named, other)):
-                return named, holder
+                return SharedIds(wanted=named, other=holder)
     if has_ids and may_be_row_numbers(wanted.rows):
         holder = holder_of(wanted.rows, other)
         if holder and not _differ_only_in_base(wanted.rows, holder):
-            return wanted.rows, holder
+            return SharedIds(wanted=wanted.rows, other=holder)
     return None
 
 

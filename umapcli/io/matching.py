@@ -1,5 +1,6 @@
 """Pairing the rows of two files: by ids if they share any, else by our row numbers, else by position."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
@@ -58,16 +59,17 @@ def match(wanted: "Searchable", offered: "Searchable", parties: Parties, subset:
     """`subset` is the offered rows that were selected, which a layout without ids may be of."""
     from umapcli.io import id_search
 
-    shared = id_search.shared_ids(wanted, offered)
-    if shared:
-        return _by_id(*shared, parties)
     ours = wanted.rows
     theirs = offered.rows
-    if ours.ids is not None and theirs.ids is not None:
-        if not (id_search.may_be_row_numbers(ours) or id_search.may_be_row_numbers(theirs)):
+    both_have_ids = ours.ids is not None and theirs.ids is not None
+    if both_have_ids and not id_search.may_be_row_numbers(ours):
+        with suppress(InputError):  # another column may still hold them
             return _by_id(ours, theirs, parties)
-        if _by_row_number(ours, theirs) is None:
-            return _by_id(ours, theirs, parties)
+    shared = id_search.shared_ids(wanted, offered)
+    if shared:
+        return _by_id(shared.wanted, shared.other, parties)
+    if both_have_ids and not _may_go_by_numbers(ours, theirs):
+        return _by_id(ours, theirs, parties)  # which says what is lacking
     if _holds_row_numbers(theirs, ours):
         return _by_id(ours, theirs, parties)._replace(basis="row number")
     if subset is not None and _counts_only(ours, len(subset)):
@@ -100,7 +102,9 @@ def _by_id(wanted: Rows, offered: Rows, parties: Parties) -> Match:
         raise parties.error(f"lacks {is_lacking.sum():,} of the rows of {parties.wanting}, such as {example}")
     if _unless_in_order(places, offered) is None:
         return Match(None, "id", offered.id_name)
-    if ids.are_repeated(theirs, places) or len(np.unique(places)) < len(places):
+    n_uses = np.bincount(places, minlength=offered.count)
+    has_unused_twins = n_uses.min() == 0 and ids.are_repeated(theirs, places)
+    if n_uses.max() > 1 or has_unused_twins:
         places = _settle_repeats(wanted, offered, parties)
     return Match(places, "id", offered.id_name)
 
@@ -124,6 +128,14 @@ def _by_row_number(wanted: Rows, offered: Rows) -> Places:
     order = np.argsort(offered.numbers)
     places = order[np.searchsorted(offered.numbers, ours, sorter=order).clip(max=offered.count - 1)]
     return places if np.array_equal(offered.numbers[places], ours) else None
+
+
+def _may_go_by_numbers(wanted: Rows, offered: Rows) -> bool:
+    """Ids that match nothing may be row numbers of ours, in a file that has lost its record."""
+    from umapcli.io.id_search import may_be_row_numbers
+
+    has_numbers = may_be_row_numbers(wanted) or may_be_row_numbers(offered)
+    return has_numbers and _by_row_number(wanted, offered) is not None
 
 
 def _holds_row_numbers(offered: Rows, wanted: Rows) -> bool:

@@ -64,14 +64,16 @@ class MetricGeometry(Geometry):
         self.points = self.metric.points(self.metric.transform(matrix), metric.function)
 
     def between(self, rows: NDArray, others: NDArray) -> NDArray[np.float32]:
-        others = np.broadcast_to(others, (len(rows), others.shape[-1]))
+        distances = np.empty((len(rows), others.shape[-1]), np.float32)
+        others = np.broadcast_to(others.astype(np.int32, copy=False), distances.shape)
 
-        def measure(block: slice) -> NDArray[np.float32]:
-            candidates = np.ascontiguousarray(others[block], np.int32)
-            return self._distances(pair_scores(self.points, self.points.rows[rows[block]], candidates))
+        def measure(block: slice) -> None:
+            scores = pair_scores(self.points, self.points.rows[rows[block]], others[block].copy())
+            distances[block] = self._distances(scores)
 
         block_rows = 1 + BLOCK_VALUES // (others.shape[1] + self.points.words_per_row)
-        return np.concatenate(parallel.each_block(measure, len(rows), block_rows))
+        parallel.each_block(measure, len(rows), block_rows)
+        return distances
 
     def nearest(self, rows: NDArray, k: int) -> Nearest:
         indices, scores = self._finder_of(k).truth(self._exact_index, np.asarray(rows, np.int32))

@@ -9,7 +9,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from umapcli.options.groups import GraphOptions
-from umapcli.quality.geometry import Geometry
 from umapcli.quality.scores import Estimate, View
 from umapcli.stages.graph.calibration import memberships
 from umapcli.stages.layout.forces import Curve
@@ -53,7 +52,7 @@ def estimate(data: View, layout: View, curve: Curve, graph: GraphOptions) -> dic
     sample = data.sample
     k = max(1, min(graph.n_neighbors, sample.count) - 1)
     rows = sample.rows if sample.is_whole else sample.rows[: max(MIN_SAMPLED_ROWS, N_SEARCHES // k)]
-    edges = _edges_of(data.geometry, rows, k, graph)
+    edges = _edges_of(data, rows, k, graph)
     p = edges.weights
 
     odds = _odds_against(layout.geometry.between(rows, edges.ends), curve)
@@ -92,11 +91,12 @@ def _x_log_x(values: NDArray[np.float64]) -> NDArray[np.float64]:
     return values * np.log(np.maximum(values, MIN_WEIGHT))
 
 
-def _edges_of(data: Geometry, rows: NDArray, k: int, graph: GraphOptions) -> Edges:
-    """A weight depends on both ends, so the rows' neighbours are searched too."""
-    ends = data.nearest(rows, k).indices
+def _edges_of(data: View, rows: NDArray, k: int, graph: GraphOptions) -> Edges:
+    """A weight depends on both ends, so the rows' neighbours are searched too. `rows` are the first of the sample."""
+    known = data.nearest if k <= data.sample.k else data.geometry.nearest(rows, k)
+    ends = known.indices[: len(rows), :k]
     searched, places = np.unique(np.column_stack([rows, ends]), return_inverse=True)
-    nearest = data.nearest(searched, k)
+    nearest = data.geometry.nearest(searched, k)
     with_selves = np.pad(nearest.distances, [(0, 0), (1, 0)])
     directed = memberships(with_selves, graph.local_connectivity)[:, 1:]
 

@@ -118,9 +118,9 @@ def named_like(source: Source, rows: Rows) -> Source:
 
     offered = rows_of(source)
     shared = id_search.shared_ids(id_search.Searchable(replace(rows, kept={})), id_search.Searchable(offered, source))
-    if shared is None or shared[1] is offered:
+    if shared is None or shared.other is offered:
         return source
-    return reading.open_source(source.path, replace(source.select, id=shared[1].id_name))
+    return reading.open_source(source.path, replace(source.select, id=shared.other.id_name))
 
 
 def places_in(source: Source, rows: Rows, owner: str) -> matching.Places:
