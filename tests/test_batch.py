@@ -129,11 +129,11 @@ def test_a_url_is_refused_before_anything_is_made(cli, one_input):
 
 def test_a_file_name_that_is_not_utf8_survives(cli, without_workers):
     name = os.fsdecode(b"caf\xe9")
-    arguments = ("batch", cli.save(normal(100, 5), f"{name}.npy"), *QUICK, "--format", "npy", "-o", "out")
+    arguments = ("batch", cli.save(normal(100, 5), f"{name}.npy"), *QUICK, "-o", "out")
     cli(*arguments)
     cli(*arguments)
     assert statuses() == {r"caf\xe9": "up to date"}
-    cli("verify", f"out/{name}.umap.npy", "--rerun")
+    cli("verify", f"out/{name}.umap.parquet", "--rerun")
 
 
 def test_batch_follows_a_sample_sheet(cli, without_workers):

@@ -176,6 +176,14 @@ def test_coordinates_on_stdout_are_compared_by_their_loss(cli):
     assert "other bytes" in cli.fails("verify", "run.json", "--rerun")
 
 
+def test_saved_baselines_verify_but_cannot_be_repeated(cli):
+    cli.embed(normal(N_ROWS, 4), *QUICK)
+    cli("evaluate", "embedded.npy", "--data", "data.npy", "--baseline", "pca", "--save-baselines", "saved")
+    (record,) = Path("saved").glob("*.json")
+    assert "`evaluate` cannot be repeated" in cli.fails("verify", record, "--rerun", code=2)
+    assert set(statuses(cli.json("verify", record)).values()) == {"ok"}
+
+
 def test_data_that_was_in_memory_cannot_be_checked(cli):
     cli.embed(normal(N_ROWS, 4), *QUICK)
     record = cli.record()

@@ -201,6 +201,7 @@ def test_a_parameter_that_a_stage_could_not_use_is_refused(cli, parameter, value
     assert "damaged" in refusal(cli, "model.npz")
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize("name", READERS)
 def test_extreme_values_give_finite_coordinates_or_a_plain_refusal(cli, name):

@@ -263,8 +263,8 @@ def _check_metric(metric: FittedMetric) -> None:
     # A custom metric may have an argument `p` of its own, which means nothing to the search.
     require(isinstance(metric.power, float) and (metric.power > 0 or is_custom_metric(metric.metric)), "power")
     _check_conditioning(metric.conditioning, metric.n_features)
-    if metric.is_sparse and hasattr(metric.weights, "indptr"):  # for very wide rows
-        require(np.shape(metric.weights) == (1, metric.n_features), "weights")
+    if metric.is_sparse and metric.weights is not None and hasattr(metric.weights, "indptr"):  # for very wide rows
+        require(metric.weights.shape == (1, metric.n_features), "weights")
     else:
         _check_per_column(metric.weights, "weights", metric.n_features)
     if metric.mixing is not None:
