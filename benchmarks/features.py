@@ -12,6 +12,8 @@ THEIRS = RESULTS / "feature.npy"
 SHAPES = {"10 dimensions": ("--n-components", 10), "k=50": ("-k", 50), "densmap": ("--densmap",)}
 PARAMETERS = {"10 dimensions": {"n_components": 10}, "k=50": {"n_neighbors": 50}, "densmap": {"densmap": True}}
 METRICS = ["manhattan", "chebyshev", "minkowski", "canberra", "braycurtis", "hamming", "custom"]
+# For the metrics that need values of another kind: a name for them, and how they are made.
+INPUT_OF = {"hamming": ("codes", lambda x: np.round(x / x.std())), "braycurtis": ("positive", np.abs)}
 
 
 def derived(source, kind, function):
@@ -26,7 +28,7 @@ def cases(source):
     for name, options in SHAPES.items():
         yield name, source.path, options, PARAMETERS[name]
     for metric in METRICS:
-        path = derived(source, "codes", lambda x: np.round(x / x.std())) if metric == "hamming" else source.path
+        path = derived(source, *INPUT_OF[metric]) if metric in INPUT_OF else source.path
         own = f"{HERE}/custom_metric.py:weighted" if metric == "custom" else metric
         power = {"metric_kwds": {"p": 3}} if metric == "minkowski" else {}
         yield metric, path, ("--metric", own, *["--metric-arg=p=3"] * len(power)), {"metric": metric, **power}

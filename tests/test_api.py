@@ -259,3 +259,13 @@ def test_the_manuals_examples_run(cli):
         exec(example, names)
     assert np.array_equal(names["again"].transform(names["X"][1500:]), names["new"])
     assert names["cells"].obsm["X_umap"].shape == (1797, 2)
+
+
+def test_a_file_can_be_written_again_after_a_refusal(cli):
+    cells = anndata.AnnData(np.full((20, 3), np.nan))
+    cells.write_h5ad("cells.h5ad")
+    with pytest.raises(ValueError, match="NaN"):
+        umapcli.embed("cells.h5ad")
+    cells.X = normal(20, 3)
+    cells.write_h5ad("cells.h5ad")
+    assert np.array_equal(through_embed("cells.h5ad"), through_embed(normal(20, 3)))

@@ -217,6 +217,13 @@ def test_features_as_distances_are_refused(cli):
     assert "diagonal" in follow(cli, dense(np.random.default_rng(0).random((50, 50))), *PRECOMPUTED)
 
 
+def test_a_subset_of_a_table_with_its_columns_in_another_order(cli):
+    frame = pd.DataFrame(DISTANCES, pd.Index(IDS, name="id"), IDS)[sorted(IDS)]
+    frame.assign(batch=np.where(np.arange(N_ROWS) < 120, "a", "b")).to_csv("given.csv")
+    graph = cli.graph("given.csv", *PRECOMPUTED, "--where", "batch=a")
+    assert overlap(graph["knn_indices"], DISTANCES[:120, :120].argsort(axis=1)[:, :15]) == 1
+
+
 def test_columns_of_other_rows_are_refused(cli):
     frame = pd.DataFrame(DISTANCES, IDS, IDS)
     frame.iloc[1:, :-1].to_csv("given.csv")

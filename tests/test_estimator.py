@@ -144,3 +144,12 @@ def test_the_calls_that_bertopic_makes():
     assert np.array_equal(copy.deepcopy(model).transform(embeddings[:1]), reduced[:1])
     guided = model.fit_transform(embeddings, y=np.array([-1] * 300 + list(topics[300:])))
     assert label_agreement(guided, topics) > 0.99
+
+
+def test_a_doubt_is_refused_until_a_parameter_settles_it():
+    data = blobs(100)[0]
+    distances = cdist(data, data)
+    with pytest.raises(ValueError, match="metric='precomputed'.*assume='features'"):
+        UMAP().fit(distances)
+    fitted = UMAP(assume="features", n_epochs=EPOCHS).fit(distances)
+    assert np.array_equal(fitted.transform(distances), fitted.embedding_)

@@ -152,7 +152,7 @@ def succeed_unprivileged(arguments, env, folder):
 @pytest.mark.slow
 def test_a_warmed_read_only_cache_is_used_by_a_user_without_a_home(cli):
     cache = cli.folder / "cache"
-    source = cli.save(normal(300, 20))
+    source = cli.save(np.maximum(normal(300, 20), 0))
     succeed(cli, "warmup", env=own_cache(cli))
     for path in (*cache.rglob("*"), cache):
         path.chmod(0o555)

@@ -107,6 +107,12 @@ def test_hashed_texts_fall_into_their_topics(cli, metric):
     assert label_agreement(cli.embed(source, "--metric", metric), topics) > 0.95
 
 
+def test_evaluating_the_widest_rows_follows_the_stored_values(cli):
+    source = save(widened(narrow_rows(100)))
+    cli.embed(source, "--metric", "cosine", "--n-epochs", 10)
+    assert peak_bytes_of(lambda: cli("evaluate", "embedded.npy", "--data", source)) < MAX_TRACED_BYTES
+
+
 def test_wide_rows_refuse_what_needs_them_dense(cli):
     source = save(widened(narrow_rows(100)))
     assert "dense rows" in cli.follow("graph", source, "--metric", "spearman", "--max-memory", "2G")

@@ -141,6 +141,7 @@ def test_a_second_normalisation_is_refused(cli, recipe):
     anndata.AnnData(np.log1p(NEW), var=pd.DataFrame(index=GENES), layers={"counts": NEW}).write_h5ad("logged.h5ad")
     assert "--assume counts" in refusal(cli, "logged.h5ad")
     assert np.array_equal(transform(cli, "logged.h5ad", "--use", "layers/counts"), expected)
+    cli.follow("transform", "logged.h5ad", "--model", "model.npz")
 
 
 def test_fractions_can_be_declared_counts(cli):

@@ -100,7 +100,7 @@ def test_sparse_training_rows_keep_their_coordinates(cli, monkeypatch, metric):
 
 def test_rows_with_one_hash_are_told_apart_by_their_values(monkeypatch):
     def colliding(points):
-        return duplicates.Fingerprints(np.zeros(len(points.rows), np.int64))
+        return duplicates.RowHashes(np.zeros(len(points.rows), np.int64))
 
     monkeypatch.setattr(duplicates, "fingerprints", colliding)
     rows = normal(6, 3)

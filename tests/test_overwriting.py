@@ -14,6 +14,7 @@ from conftest import COMMAND
 from helpers import normal
 
 from umapcli import pipeline
+from umapcli.errors import Terminated
 
 QUICK = ("--n-epochs", 5)
 
@@ -167,3 +168,17 @@ def test_a_mapped_input_that_is_cut_short_is_an_error_and_no_crash(cli):
         assert "data.npy: changed" in process.stderr.read()
         assert process.wait() == 1
     assert os.listdir() == ["data.npy"]
+
+
+def test_a_signal_between_the_renames_leaves_no_file_without_its_record(cli, data, monkeypatch):
+    rename = Path.replace
+
+    def rename_and_stop(partial, path):
+        monkeypatch.setattr(Path, "replace", rename)
+        rename(partial, path)
+        raise Terminated(signal.SIGTERM)
+
+    cli("run", data, *QUICK)  # compiled kernels are renamed into place too
+    monkeypatch.setattr(Path, "replace", rename_and_stop)
+    assert cli.attempt("run", data, "-k", 5, *QUICK).code == 128 + signal.SIGTERM
+    cli("verify", "a.umap.parquet.json")

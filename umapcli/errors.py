@@ -1,7 +1,5 @@
 """The errors that users see. Each message gives the place, the fact and the remedy."""
 
-import signal
-
 MAX_REASON_LENGTH = 200
 
 
@@ -64,12 +62,3 @@ def describe(error: Exception) -> str:
         return "out of memory. Pass --max-memory with what is really free, so that large arrays go to scratch files."
     reason = " ".join(str(error).split())[:MAX_REASON_LENGTH]
     return f"unexpected {type(error).__name__}: {reason}. Run with --verbose, and report it."
-
-
-def raise_on_signals() -> None:
-    def terminate(number: int, frame: object) -> None:
-        raise Terminated(number)
-
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup
-            signal.signal(number, terminate)

@@ -28,6 +28,7 @@ from umapcli.io.source import MatrixRequest
 from umapcli.io.stored import archive
 from umapcli.options.declaring import is_custom_metric
 from umapcli.options.reading import SelectOptions
+from umapcli.options.values import inherit
 from umapcli.pipeline import Pipeline, Start
 from umapcli.report import Report
 from umapcli.stages.metrics.fitted import MetricSpec
@@ -46,7 +47,7 @@ class UMAP(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     - `random_state`: None stands for the seed 42, so every fit can be repeated.
     - `target_metric`: "auto" tells labels from measurements by their values; "categorical" and "l2" insist.
     - `n_jobs` is not limited by a seed, and `low_memory` changes nothing, since memory is always spared.
-    - `knn`, `recall`, `preprocess` and `pca` are `run`'s, and umap-learn lacks them.
+    - `knn`, `recall`, `preprocess`, `pca` and `assume` are `run`'s, and umap-learn lacks them.
 
     After `fit`, `embedding_` holds the coordinates and `graph_` the fuzzy graph.
     """
@@ -80,6 +81,7 @@ class UMAP(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         recall: float = 0.95,
         preprocess: str = "auto",
         pca: int | None = None,
+        assume: str | None = None,
         random_state: int | np.random.RandomState | np.random.Generator | None = None,
         n_jobs: int | None = -1,
         low_memory: bool = True,
@@ -108,6 +110,7 @@ class UMAP(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         self.recall = recall
         self.preprocess = preprocess
         self.pca = pca
+        self.assume = assume
         self.random_state = random_state
         self.n_jobs = n_jobs
         self.low_memory = low_memory
@@ -122,7 +125,7 @@ class UMAP(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
             display.run_under(options.common.machine)
             report = Report(display)
 
-            source = self._open(X, reset=True)
+            source = self._open(X, shaping.data.select, reset=True)
             target = None if y is None else arguments.as_column(y, "y")
             features, _ = dataset.read_data(source, shaping.data, metric.name, self.n_components, report, target)
             data = Dataset(features, shaping.data, metric, options.common.seed_or())
@@ -146,13 +149,14 @@ class UMAP(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
             display.run_under(machine_options(self.get_params(deep=False)))
             report = Report(display)
             model = self._require_model("transform")
-            source = self._open(X, reset=False)
+            select = inherit(SelectOptions(), {"assume": self.assume})
+            source = self._open(X, SelectOptions(), reset=False)
             request = MatrixRequest()
             features = reading.load_features(source, reading.choose(source, request, report), request, report)
             # scikit-learn has checked that the columns are the model's, in its order.
             features = replace(features, names=model.names)
             metric = self._metric or self._restored_metric(model)
-            return place(features, model, metric, model.lineage.seed, report).positions
+            return place(features, model, metric, model.lineage.seed, report, select.assumes("counts")).positions
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model file that `umapcli transform --model` and `load` read. It holds the training rows."""
@@ -203,13 +207,13 @@ class UMAP(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         state = super().__getstate__()
         return state | {"_metric": None} if "_metric" in state else state
 
-    def _open(self, X: Any, reset: bool) -> ArraySource:
+    def _open(self, X: Any, select: SelectOptions, reset: bool) -> ArraySource:
         # Among distances, an infinite one means "not a neighbour".
         matrix = validate_data(
             self, X, reset=reset, accept_sparse=["csr", "csc", "coo"], ensure_all_finite=self.metric != PRECOMPUTED
         )
         names = list(self.feature_names_in_) if hasattr(self, "feature_names_in_") else None
-        return ArraySource(matrix, SelectOptions(), names)
+        return ArraySource(matrix, select, names)
 
     def _require_model(self, method: str) -> Model:
         if self._model is None:

@@ -18,7 +18,7 @@ DENSMAP_NAMES = ("dens_lambda", "dens_frac", "dens_var_shift")
 SHARED_NAMES = (
     *("n_neighbors", "knn", "recall", "local_connectivity", "set_op_mix_ratio", "target_weight", "preprocess", "pca"),
     *("n_components", "min_dist", "spread", "n_epochs", "learning_rate", "repulsion_strength", "negative_sample_rate"),
-    *("densmap", *DENSMAP_NAMES),
+    *("densmap", *DENSMAP_NAMES, "assume"),
 )
 PARAMETER_OF_OPTION = {name: name for name in (*SHARED_NAMES, "metric", "init", "verbose")} | {
     "metric_arg": "metric_kwds",
@@ -60,7 +60,8 @@ def machine_options(parameters: JsonDict) -> MachineOptions:
 def parameters_of(model: Model) -> JsonDict:
     """Those that the model was fitted with, as they were resolved."""
     recorded = model.lineage.parameters
-    parameters = {name: recorded[name] for name in (*SHARED_NAMES, "metric")}
+    parameters = {name: recorded[name] for name in (*SHARED_NAMES, "metric") if name in recorded}
+    parameters["assume"] = ",".join(recorded.get("assume") or []) or None
     parameters |= {"random_state": model.lineage.seed, "target_metric": recorded.get("target_type") or "auto"}
     if recorded["init"] in INIT_METHODS:
         parameters["init"] = recorded["init"]

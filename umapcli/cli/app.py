@@ -142,12 +142,11 @@ def verify(
 ) -> Printout:
     """Check that a record's inputs and outputs have not changed, and with --rerun that they can be made again."""
     from umapcli.cli import tables
-    from umapcli.commands.verify import verify
+    from umapcli.commands.verify import failure_of, verify
 
     result = verify(source, options, display)
-    changed = [Path(file["path"]).name for file in result["files"] if file["status"] != "ok"]
-    failure = f"changed or missing: {listed(changed)}" if changed else "a rerun gives other bytes"
-    return Printout(result, tables.print_verification, None if result["ok"] else f"{source}: {failure}.")
+    failure = failure_of(result)
+    return Printout(result, tables.print_verification, f"{source}: {failure}." if failure else None)
 
 
 @command("Pipelines", "warmup")

@@ -64,17 +64,17 @@ def _describe_archive(path: Path) -> JsonDict:
 def _describe_data(path: Path, options: DataOptions) -> JsonDict:
     spec = metric.resolve(options.graph.metric, options.graph.metric_arg)
     source = reading.open_source(path, options.select)
+    try:
+        with blaming(path):
+            run = _what_run_would_do(source, options, spec)
+    except (InputError, TooLargeError) as refusal:
+        run = {"refused": str(refusal)}
     with translating(path):
         matrices = [
             {"name": matrix.name, "shape": list(matrix.shape), "dtype": matrix.dtype, "stored_values": matrix.n_stored}
             for matrix in source.candidates()
         ]
         columns = source.column_names()
-    try:
-        with blaming(path):
-            run = _what_run_would_do(source, options, spec)
-    except (InputError, TooLargeError) as refusal:
-        run = {"refused": str(refusal)}
     return {"format": source.format, "matrices": matrices, "columns": columns, "run": run}
 
 

@@ -47,7 +47,7 @@ def transform(path: Path, options: TransformOptions, display: Display) -> JsonDi
         job.report.absorb(parameters, {"data_sha256": features.sha256, "rows_have_ids": features.rows.ids is not None})
 
         seed = options.common.seed_or(model.lineage.seed)
-        placed = place(features, model, spec, seed, job.report)
+        placed = place(features, model, spec, seed, job.report, assume_counts=options.select.assumes("counts"))
 
         scores = {"novelty": arrow.from_numpy(placed.novelty), "far": arrow.from_numpy(placed.is_far)}
         coordinates = Coordinates(placed.positions, features.rows, scores)
@@ -63,7 +63,7 @@ def _selection(model: Model, select: SelectOptions) -> SelectOptions:
 
 
 def _read_new_rows(job: Job, source: Source, model: Model) -> Features:
-    job.staging.watch(source.files())
+    job.use(source)
     request = MatrixRequest(
         accepts_pca=False,
         selection=model.lineage.parameters["use"],

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 from weakref import WeakSet
 
-from umapcli.errors import InputError, OutputError
+from umapcli.errors import InputError, OutputError, Terminated
 
 PARTIAL_SUFFIX = ".part"
 # A hidden name keeps only this much of the final one, so that it stays within the system's limit.
@@ -93,9 +93,12 @@ class Staging:
         with _locked({path.parent.resolve() for path in self.partials}):
             for path in self.partials:
                 self._check_again(path)
-            for path, partial in self.partials.items():
-                with _translating(path):
-                    partial.replace(path)
+            try:
+                self._rename(self.partials)
+            except (Terminated, KeyboardInterrupt):
+                # The rest follow, or files would stand without their record.
+                self._rename([path for path, partial in self.partials.items() if partial.exists()])
+                raise
         self.new_folders.clear()
 
     def discard(self) -> None:
@@ -104,6 +107,11 @@ class Staging:
         for folder in reversed(self.new_folders):
             with suppress(OSError):
                 folder.rmdir()
+
+    def _rename(self, paths: Iterable[Path]) -> None:
+        for path in paths:
+            with _translating(path):
+                self.partials[path].replace(path)
 
     def _refuse_clashes(self, path: Path, option: str) -> None:
         if earlier := self.reserved.get(os.path.realpath(path)):

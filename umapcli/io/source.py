@@ -111,6 +111,9 @@ class Source(ABC):
         """Those that are read, and so must not change during a run."""
         return [self.path] if self.path else []
 
+    def close(self) -> None:  # noqa: B027  (most sources hold nothing that is in another writer's way)
+        """Let go of the input, so that this process can write it again."""
+
     def raw_counts(self) -> LoadedMatrix | None:
         """Counts with their genes' names, if the input has them besides the chosen matrix."""
         return None

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from umapcli.errors import DataError
 from umapcli.numerics import parallel, pca, storage
 from umapcli.numerics.grouping import evenly_spaced, row_numbers
+from umapcli.stages.metrics import wide
 from umapcli.stages.metrics.families import BIT_FAMILIES
 from umapcli.stages.metrics.fitted import MetricSpec, fit_metric
 from umapcli.stages.metrics.table import PRECOMPUTED, unpack_bits
@@ -101,6 +102,7 @@ class MetricGeometry(Geometry):
             return super().vectors(rows)
         values = self.points.rows[rows]
         if self.points.is_sparse:
+            values = wide.without_unused_columns(values, wide.MAX_PROJECTED_COLUMNS)
             return pca.fit(values, N_STAND_INS, pca.column_means(values)).apply(values)
         return storage.map_rows(unpack_bits, values) if self.points.family in BIT_FAMILIES else values
 

@@ -10,7 +10,7 @@ from umapcli.commands.support import metric as metric_files
 from umapcli.commands.support.job import Job
 from umapcli.dataset import Dataset
 from umapcli.errors import UsageError
-from umapcli.io import reading, stored
+from umapcli.io import reading, records, stored
 from umapcli.io.source import MatrixChoice, MatrixRequest, Source
 from umapcli.io.stored import archive
 from umapcli.options.commands import DataOptions
@@ -25,8 +25,8 @@ from umapcli.stages.prepare import DEFAULT_COMPONENTS, PCA_METRICS
 from umapcli.stages.validate import Intent
 from umapcli.types import Column
 
-# What the record calls data that was never in a file.
-IN_MEMORY = Path("(in memory)")
+
+BITS_PER_BYTE = 8
 
 
 class Input(NamedTuple):
@@ -73,7 +73,7 @@ def read(
             found = Input(_read_graph(job, data, options, metric), source=None)
         else:
             source = reading.open_source(data, options.select) if isinstance(data, Path) else data
-            job.staging.watch(source.files())
+            job.use(source)
             features, request = read_data(source, options, metric.name, n_dimensions, job.report, target)
             add_to_record(job, "input", features, source, request)
             found = Input(Dataset(features, options, metric, job.common.seed_or()), source)
@@ -111,7 +111,7 @@ def survey(source: Source, options: DataOptions, metric: str, n_dimensions: int,
 def add_to_record(job: Job, option: str, features: Features, source: Source, request: MatrixRequest) -> None:
     """With all that `verify` needs to read the same data again."""
     job.add_input(
-        source.path or IN_MEMORY,
+        source.path or records.IN_MEMORY,
         option,
         format=source.format,
         selected=features.selection,
@@ -126,6 +126,8 @@ def add_to_record(job: Job, option: str, features: Features, source: Source, req
 def _size_of(source: Source, choice: MatrixChoice, options: DataOptions, metric: str, n_dimensions: int) -> budget.Size:
     n_rows, width = choice.candidate.shape
     n_stored = choice.candidate.n_stored
+    if options.select.unpack_bits:
+        width *= BITS_PER_BYTE
     n_searched = len(range(width)[options.select.column_range or slice(None)])
     is_reduced = options.prepare.preprocess in ("lognorm", "tfidf")
     is_reduced |= choice.kind == "expression" and metric in PCA_METRICS
@@ -137,7 +139,7 @@ def _size_of(source: Source, choice: MatrixChoice, options: DataOptions, metric:
         n_prepared=n_searched,
         k=min(options.graph.n_neighbors, n_rows),
         n_components=n_dimensions,
-        is_mapped=source.format == "NPY" or source.path is None,
+        is_mapped=(source.format == "NPY" or source.path is None) and not options.select.unpack_bits,
     )
 
 

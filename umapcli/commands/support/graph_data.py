@@ -32,7 +32,7 @@ class GraphData:
         self.metric = str(graph.lineage.parameters.get("metric", "euclidean"))
         reserved = (graph.lineage.parameters.get("target"), *graph.rows.kept)
         self.request = dataset.request_for(self.metric, target=None)._replace(reserved=reserved)
-        job.staging.watch(self.source.files())
+        job.use(self.source)
         if graph.rows.ids is None:
             self._check_is_unchanged()
         else:

@@ -17,6 +17,7 @@ from umapcli.io.atomic import Staging
 from umapcli.io.formats import format_of, stem_of
 from umapcli.io.overwriting import Claimant
 from umapcli.io.records import Record, provenance
+from umapcli.io.source import Source
 from umapcli.numerics import parallel
 from umapcli.options.declaring import Options
 from umapcli.options.groups import STDOUT, CommonOptions
@@ -77,6 +78,11 @@ class Job:
         """A path that the user did not name is subject to the rule in `overwriting`."""
         may_replace = partial(Claimant(self.source, self.common.output, self.record_path).check, option=option)
         self.staging.reserve(path, option, None if is_named or self.common.force else may_replace)
+
+    def use(self, source: Source) -> None:
+        """Its files must not change until the job ends, and are closed then."""
+        self.staging.watch(source.files())
+        self._cleanup.callback(source.close)
 
     def add_input(self, path: Path, option: str, **facts: object) -> None:
         self.files["inputs"].append(provenance.file_entry(path, option, self._anchor, **facts))

@@ -9,7 +9,8 @@ from multiprocessing.connection import Connection, wait
 from typing import Generic, NamedTuple, TypeVar
 
 from umapcli import runtime
-from umapcli.errors import Terminated, raise_on_signals
+from umapcli.commands.support import signals
+from umapcli.errors import Terminated
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
@@ -81,7 +82,7 @@ def _stop(idle: list[Worker], busy: list[Worker]) -> None:
 
 
 def _serve(function: Callable[[Task], Result], connection: Connection, share: runtime.Limits) -> None:
-    raise_on_signals()
+    signals.install()
     runtime.configure_libraries(share.threads)
     with runtime.within(share), suppress(EOFError, OSError, Terminated):  # the parent has finished, or has gone
         while True:

@@ -91,6 +91,9 @@ class TransposedSource(Source):
     def files(self) -> list[Path]:
         return self.file.files()
 
+    def close(self) -> None:
+        self.file.close()
+
     @cached_property
     def _feature_names(self) -> list[str] | None:
         name = self.file.select.id

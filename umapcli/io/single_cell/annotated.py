@@ -226,6 +226,9 @@ class H5adSource(AnnDataSource):
         self.is_legacy = not elements.is_group(file["obs"])
         super().__init__(path, select, _upgraded(path, file) if self.is_legacy else file)
 
+    def close(self) -> None:
+        self.root.close()
+
 
 class ZarrSource(AnnDataSource):
     format = "AnnData Zarr"

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from umapcli.columns import arrow
+from umapcli.columns.names import made_unique
 from umapcli.io.single_cell import elements
 from umapcli.io.single_cell.elements import Element
 from umapcli.io.single_cell.variables import GENES, Variables, choose_variables
@@ -56,7 +57,7 @@ class FeatureBarcodeSource(Source):
 
     @cached_property
     def _variables(self) -> Variables:
-        return Variables(_made_unique(self.symbols), self.types)
+        return Variables(made_unique(self.symbols), self.types)
 
 
 class CellRangerHdf5(FeatureBarcodeSource):
@@ -87,12 +88,5 @@ class CellRangerHdf5(FeatureBarcodeSource):
     def _texts(self, location: str) -> list[str]:
         return [text.decode() for text in elements.readable(self._group[location])[:].tolist()]
 
-
-def _made_unique(symbols: list[str]) -> list[str]:
-    """Repeated symbols get -1, -2 and so on, as scanpy names them."""
-    seen: Counter[str] = Counter()
-    names = []
-    for symbol in symbols:
-        names.append(f"{symbol}-{seen[symbol]}" if seen[symbol] else symbol)
-        seen[symbol] += 1
-    return names
+    def close(self) -> None:
+        self.group.file.close()

@@ -10,6 +10,7 @@ from umapcli.io.tables.features import Selection
 from umapcli.io.tables.table import Table
 from umapcli.io.tables.vector_columns import VectorColumn
 from umapcli.numerics import storage
+from umapcli.stages.validate.facts import ColumnDoubt
 from umapcli.options.declaring import split_names
 from umapcli.options.reading import SelectOptions
 from umapcli.report import counted, listed
@@ -190,7 +191,7 @@ class TableSource(Source):
         if remedy:
             raise self.error(f"{doubts.describe_misfit(self.table, first)}. {remedy}")
         kept = None if self.select.transpose else split_names(self.select.keep)
-        return (doubts.describe(self.table, selection, kept),)
+        return (ColumnDoubt(doubts.describe(self.table, selection, kept)),)
 
     def _find_ids(self) -> list[str]:
         select = self.select

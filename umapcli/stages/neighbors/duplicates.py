@@ -23,7 +23,7 @@ DRAWN_COLUMN_BITS = 18
 LABEL_FACTOR = 0x1E3779B97F4A7C15
 
 
-class Fingerprints(NamedTuple):
+class RowHashes(NamedTuple):
     hashes: NDArray[np.int64]  # (n,): equal for equal rows, and zero for a row of zeros
 
     @property
@@ -36,7 +36,7 @@ class Fingerprints(NamedTuple):
         return (self.hashes >> 32).astype(np.int32)
 
 
-def fingerprints(points: Points) -> Fingerprints:
+def hash_rows(points: Points) -> RowHashes:
     n_rows, n_columns = points.rows.shape
     hashes = np.empty(n_rows, np.int64)
     if points.is_sparse:
@@ -46,7 +46,7 @@ def fingerprints(points: Points) -> Fingerprints:
         words = points.rows.view(np.int32)
         counts_as_zero = 0 if points.is_packed else NEGATIVE_ZERO
         _hash_dense.over(n_rows, words, _column_factors(n_columns), counts_as_zero, hashes, grain=ROWS_PER_TASK)
-    return Fingerprints(hashes)
+    return RowHashes(hashes)
 
 
 def originals(points: Points, hashes: NDArray[np.int64], labels: NDArray[np.int64] | None) -> NDArray[np.int32]:

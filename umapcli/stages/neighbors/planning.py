@@ -99,7 +99,7 @@ def for_new_rows(indexed: IndexedRows, recall: float, seed: int) -> Cells:
 
 
 def _triage(points: Points, fitted: FittedMetric, target: Target | None) -> _Triage:
-    fingerprints = duplicates.fingerprints(points)
+    fingerprints = duplicates.hash_rows(points)
     labels = None if target is None else np.unique(target.values, return_inverse=True)[1]
     originals = duplicates.originals(points, fingerprints.hashes, labels)
     is_original = originals == row_numbers(len(originals))

@@ -21,7 +21,7 @@ class KnownRows:
     def __init__(self, points: Points) -> None:
         self._rows = points.rows
         # A key is a row's salt, which is a hash of its values, above its number. So equal rows sort together, in order.
-        salts = duplicates.fingerprints(points).salts
+        salts = duplicates.hash_rows(points).salts
         self._keys = np.append(_first_keys(salts) | np.arange(len(salts), dtype=np.uint64), np.uint64(END_KEY))
         self._keys.sort()
 

@@ -78,7 +78,7 @@ class Placer:
         """For rows with the model's columns. One that equals a training row gets that row's coordinates."""
         model = self._model
         queries = model.metric.transform(model.preparation.apply(block))
-        fingerprints = duplicates.fingerprints(self.points._replace(rows=queries))
+        fingerprints = duplicates.hash_rows(self.points._replace(rows=queries))
         equal_rows = self._known_rows.find(queries, fingerprints.salts)
         is_known = equal_rows >= 0
         if not is_known.any():
@@ -92,7 +92,7 @@ class Placer:
             placed.put(unseen, self._place_unseen(queries[unseen], their_fingerprints))
         return placed
 
-    def _place_unseen(self, queries: Matrix, fingerprints: duplicates.Fingerprints) -> Placed:
+    def _place_unseen(self, queries: Matrix, fingerprints: duplicates.RowHashes) -> Placed:
         nearest = self._search(queries, fingerprints)
         positions = self._settle(nearest, fingerprints.salts)
         positions[np.isinf(nearest.distances[:, 0])] = self._aside
@@ -100,7 +100,7 @@ class Placer:
         is_far = (scores > self._model.far_above) | (novelty.mean_finite(nearest.distances) > self.far_distance)
         return Placed(positions=positions * self._spread, novelty=scores, is_far=is_far)
 
-    def _search(self, queries: Matrix, fingerprints: duplicates.Fingerprints) -> Nearest:
+    def _search(self, queries: Matrix, fingerprints: duplicates.RowHashes) -> Nearest:
         metric = self._model.metric
         salts = fingerprints.salts
         candidates = self._index.shortlist(queries, salts, self._k + finder.SPARE_CANDIDATES).rows()

@@ -12,14 +12,11 @@ from umapcli.options.reading import SelectOptions
 from umapcli.report import Report
 from umapcli.stages.metrics.table import PRECOMPUTED
 from umapcli.stages.validate import counts, distances, invalid, orientation
-from umapcli.stages.validate.facts import ReadingFacts
+from umapcli.stages.validate.facts import ColumnDoubt, HalfFilledDoubt, ReadingFacts
 from umapcli.stages.validate.subset import take_rows
 
 # Each doubt is a fact and its remedy, and this stands between them.
 ALSO = " Also, "
-# The options by which two kinds of doubt are known: whether a column is a feature, and a half-filled matrix.
-COLUMN_REMEDY = "--keep"
-HALF_FILLED_REMEDY = "--assume symmetric"
 ABOUT_DISTANCES = ("distances", "similarities", "symmetric")
 
 
@@ -71,8 +68,9 @@ def _with_doubts_about_use(
     looks_transposed = [] if intent.metric == PRECOMPUTED else orientation.doubts(features, select, facts)
     if looks_transposed:
         # Doubts about single columns stand only if it is not transposed; the rest are judged as if it is.
-        if_upright = [f"With --assume rows, {doubt}" for doubt in doubts if COLUMN_REMEDY in doubt]
-        doubts = [" ".join(looks_transposed + if_upright), *(doubt for doubt in doubts if COLUMN_REMEDY not in doubt)]
+        if_upright = [f"With --assume rows, {doubt}" for doubt in doubts if isinstance(doubt, ColumnDoubt)]
+        either_way = [doubt for doubt in doubts if not isinstance(doubt, ColumnDoubt)]
+        doubts = [" ".join(looks_transposed + if_upright), *either_way]
         features = _transposed(features)
     doubts = doubts + distances.doubts(features, select, intent.metric)
     return doubts + counts.doubts(features, select, intent.prepare, intent.metric)
@@ -88,7 +86,7 @@ def _refuse_half_filled(features: Features, select: SelectOptions, intent: Inten
     n_rows, n_columns = features.matrix.shape
     if intent and n_rows == n_columns:
         doubts = distances.doubts(features, select, intent.metric)
-        if any(HALF_FILLED_REMEDY in doubt for doubt in doubts):
+        if any(isinstance(doubt, HalfFilledDoubt) for doubt in doubts):
             raise DataError(ALSO.join(known + doubts))
 
 

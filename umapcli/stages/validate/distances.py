@@ -9,6 +9,7 @@ from umapcli.artifacts import Features
 from umapcli.numerics.rowwise import like, values_of
 from umapcli.options.reading import SelectOptions
 from umapcli.report import Report
+from umapcli.stages.validate.facts import HalfFilledDoubt
 from umapcli.stages.metrics import domains, pairwise
 from umapcli.stages.metrics.appearance import appearance_of
 from umapcli.stages.metrics.table import CUSTOM, METRICS, PRECOMPUTED
@@ -86,9 +87,9 @@ def _doubts_about_distances(features: Features, select: SelectOptions) -> list[s
     seen = appearance_of(features)
     if seen.has_diagonal and _has_misplaced_names(features):
         return ["the columns are named by ids, but not by those of the rows. Give both the same ids."]
-    found = []
+    found: list[str] = []
     if seen.is_half_filled:
-        found.append("only one triangle of the matrix is filled. Pass --assume symmetric to mirror it.")
+        found.append(HalfFilledDoubt("only one triangle of the matrix is filled. Pass --assume symmetric to mirror it."))
     if select.assumes("distances") or select.assumes("similarities"):
         return found
     if seen.larger_is_nearer:

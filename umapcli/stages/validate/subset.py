@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 from umapcli.artifacts import Features
 from umapcli.errors import DataError
 from umapcli.numerics import storage
+from umapcli.stages.metrics import pairwise
 
 
 def take_rows(features: Features, rows: NDArray, holds_distances: bool) -> Features:
@@ -18,6 +19,8 @@ def take_rows(features: Features, rows: NDArray, holds_distances: bool) -> Featu
         raise DataError("neighbour lists cannot be subset. Search again among the rows that you want.")
     if holds_distances and n_rows != n_columns:
         raise DataError(f"precomputed distances must be square, not {n_rows:,} x {n_columns:,}. Check the matrix.")
+    if holds_distances:
+        features = pairwise.in_row_order(features)
     matrix = storage.take_rows(features.matrix, rows)
     names = features.names
     if holds_distances:
