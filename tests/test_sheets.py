@@ -84,7 +84,7 @@ def test_a_near_miss_is_refused_and_its_correction_works(cli, column, meant):
     "text, fact, code",
     [
         ("input,k\nx.npy,1", "line 2, x: --n-neighbors", 2),
-        ("input,k\nx.npy,2.5", "of type int", 2),
+        ("input,k\nx.npy,2.5", "a whole number", 2),
         ("input,name\nx.npy,a\ny.npy,A", "Two rows", 2),
         ("input,k,n-neighbors\nx.npy,5,6", "2 columns set n_neighbors", 2),
         ("input,output\nx.npy,y.csv", "cannot set the option 'output'", 2),

@@ -2,12 +2,13 @@
 
 import inspect
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple, Optional
 
 import typer
-from typer.core import TyperCommand, TyperGroup
+from typer.core import TyperArgument, TyperCommand, TyperGroup, TyperOption
 
 from umapcli import runtime
 from umapcli.cli.display import display_for
@@ -28,22 +29,30 @@ class Printout(NamedTuple):
     failure: str | None = None
 
 
-class PlainFlags:
-    """typer shows `<bool>` after the flags that it adds itself, such as --help."""
+class PlainParameters:
+    """What typer has no setting for."""
 
     def get_params(self, context: typer.Context) -> list[Any]:
         parameters = super().get_params(context)  # type: ignore[misc]
         for parameter in parameters:
             if getattr(parameter, "is_flag", False):
-                parameter.metavar = ""
+                parameter.metavar = ""  # or --help shows `<bool>` after it
+            parameter.process_value = partial(_as_typed, parameter)
         return parameters
 
 
-class PlainCommand(PlainFlags, TyperCommand):  # type: ignore[misc]
+def _as_typed(parameter: TyperArgument | TyperOption, context: typer.Context, value: object) -> object:
+    """`build` converts and checks the values. typer would import pydantic to do so, in a tenth of a small run."""
+    if parameter.required and parameter.value_is_missing(value):
+        context.fail(f"Missing argument {parameter.metavar!r}.")
+    return parameter.callback(context, parameter, value) if parameter.callback else value
+
+
+class PlainCommand(PlainParameters, TyperCommand):  # type: ignore[misc]
     pass
 
 
-class PlainGroup(PlainFlags, TyperGroup):  # type: ignore[misc]
+class PlainGroup(PlainParameters, TyperGroup):  # type: ignore[misc]
     pass
 
 
@@ -64,7 +73,7 @@ class Command(NamedTuple):
         arguments = self.arguments
 
         def invoke(context: typer.Context, **values: Any) -> None:
-            paths = [values.pop(argument.name) for argument in arguments]
+            paths = [_as_paths(values.pop(argument.name)) for argument in arguments]
             given = {name: value for name, value in values.items() if _was_given(context, name)}
             _call(self.function, paths, COMMAND_OPTIONS[name], given)
 
@@ -99,6 +108,10 @@ def _parameter(declaration: Declaration) -> inspect.Parameter:
     return inspect.Parameter(
         declaration.name, inspect.Parameter.KEYWORD_ONLY, default=declaration.default, annotation=Annotated[kind, shown]
     )
+
+
+def _as_paths(argument: str | Sequence[str]) -> Path | list[Path]:
+    return Path(argument) if isinstance(argument, str) else [Path(text) for text in argument]
 
 
 def _was_given(context: typer.Context, name: str) -> bool:

@@ -1,6 +1,7 @@
 """The entry point, and the one place where errors become messages and exit codes."""
 
 import io
+import logging
 import os
 import signal
 import sys
@@ -17,9 +18,10 @@ from umapcli.errors import Terminated, UmapcliError, UsageError, describe
 from umapcli.report import printable
 
 
-def main() -> None:
+def run_process() -> None:
     _settle_streams()
     signals.install()
+    logging.getLogger("matplotlib").setLevel(logging.ERROR)  # it chatters about its font cache
     sys.path.append("")  # --metric MODULE:FUNC may name a module in the working folder
     runtime.exit_now(execute(sys.argv[1:]))
 

@@ -13,6 +13,7 @@ from umapcli.types import JsonDict
 Group = TypeVar("Group", bound=Options)
 
 BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+TYPE_NAMES = {int: "a whole number", float: "a number", bool: "true or false"}
 
 
 def declared_options(group: type[Options]) -> Iterator[Declaration]:
@@ -100,7 +101,7 @@ def _convert(declaration: Declaration, value: object) -> object:
         with suppress(LookupError):
             return _parse(kind, text)
     is_choice = get_origin(first_type) is Literal
-    wanted = f"one of {', '.join(get_args(first_type))}" if is_choice else f"of type {first_type.__name__}"
+    wanted = f"one of {', '.join(get_args(first_type))}" if is_choice else TYPE_NAMES[first_type]
     raise UsageError(f"{flag_of(declaration.name)} must be {wanted}, not {value!r}.")
 
 
