@@ -149,7 +149,7 @@ def test_the_calls_that_bertopic_makes():
 def test_a_doubt_is_refused_until_a_parameter_settles_it():
     data = blobs(100)[0]
     distances = cdist(data, data)
-    with pytest.raises(ValueError, match="metric='precomputed'.*assume='features'"):
+    with pytest.raises(ValueError, match=r"metric='precomputed'.*assume='features'"):
         UMAP().fit(distances)
     fitted = UMAP(assume="features", n_epochs=EPOCHS).fit(distances)
     assert np.array_equal(fitted.transform(distances), fitted.embedding_)

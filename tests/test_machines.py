@@ -28,6 +28,7 @@ PINNED = {
     "exact": "8801ba1d2bdc1f82",
     "cells": "a06f8a1b023ab010",
     "pca": "2c76b09866e1d64c",
+    "filtered": "f3a077154816974d",
 }
 
 
@@ -57,7 +58,8 @@ def pinned_runs(cli):
     return {
         "exact": (cli.save(rows[:1500], "few.npy"), "--metric", "cosine"),
         "cells": (cli.save(rows),),
-        "pca": ("counts.h5ad",),
+        "pca": ("counts.h5ad", "--min-cells", 0),
+        "filtered": ("counts.h5ad",),
     }
 
 

@@ -102,7 +102,7 @@ def test_rows_with_one_hash_are_told_apart_by_their_values(monkeypatch):
     def colliding(points):
         return duplicates.RowHashes(np.zeros(len(points.rows), np.int64))
 
-    monkeypatch.setattr(duplicates, "fingerprints", colliding)
+    monkeypatch.setattr(duplicates, "hash_rows", colliding)
     rows = normal(6, 3)
     known_rows = KnownRows(Points(rows[[0, 1, 2, 1, 3]]))
     assert known_rows.find(rows, np.zeros(6, np.int32)).tolist() == [0, 1, 2, 4, -1, -1]

@@ -234,18 +234,38 @@ def test_real_counts_reach_the_expected_label_agreement(cli, shared):
     assert label_agreement(layout, labels) >= 0.82
 
 
+def with_rare_genes(matrix, n_rare):
+    """After the others, genes that are seen in no, one or two cells."""
+    rng = np.random.default_rng(0)
+    rare = np.zeros((N_CELLS, n_rare), np.float32)
+    for gene in range(n_rare):
+        rare[rng.choice(N_CELLS, gene % 3, replace=False), gene] = rng.integers(1, 4)
+    return scipy.sparse.csr_array(np.hstack([matrix, rare]))
+
+
+def test_genes_in_under_three_cells_are_not_chosen():
+    matrix = with_rare_genes(counts(), 600)
+    n_cells = (matrix > 0).sum(axis=0)
+    assert n_cells[recipes.fit(matrix, Preparation("lognorm"), 5, 200, min_cells=3).preparation.columns].min() >= 3
+    kept = recipes.fit(matrix, Preparation("lognorm"), 5, 900, min_cells=3).preparation.columns
+    assert np.array_equal(kept, np.flatnonzero(n_cells >= 3))
+    assert np.isfinite(recipes.fit(matrix[:2], Preparation("lognorm"), 1, 200, min_cells=3).matrix).all()
+
+
 @pytest.mark.slow
 @pytest.mark.xdist_group("umap")
 def test_lognorm_is_scanpys_recipe():
     import scanpy
 
-    data = anndata.AnnData(scipy.sparse.csr_matrix(counts(1000)))
-    fitted, ours = recipes.fit(scipy.sparse.csr_array(data.X), Preparation("lognorm"), 10, 200)
+    matrix = with_rare_genes(counts(1000), 600)
+    fitted, ours = recipes.fit(matrix, Preparation("lognorm"), 10, 200, min_cells=3)
+    data = anndata.AnnData(scipy.sparse.csr_matrix(matrix))
+    scanpy.pp.filter_genes(data, min_cells=3)
     scanpy.pp.normalize_total(data)
     scanpy.pp.log1p(data)
     scanpy.pp.highly_variable_genes(data, n_top_genes=200, flavor="cell_ranger")
     scanpy.pp.pca(data, 10)
-    assert np.isin(fitted.columns, np.flatnonzero(data.var["highly_variable"])).mean() > 0.98
+    assert np.isin(fitted.columns, data.var_names[data.var["highly_variable"]].astype(int)).mean() > 0.98
     assert ours.var(axis=0, ddof=1) == pytest.approx(data.uns["pca"]["variance"], rel=0.03)
 
 
@@ -253,9 +273,9 @@ def test_lognorm_is_scanpys_recipe():
 def test_scale_and_arcsinh_match_numpy(as_sparse):
     values = normal(200, 6) * (normal(200, 6, 1) > 0) * np.geomspace(1, 1e4, 6, dtype=np.float32)
     matrix = scipy.sparse.csr_array(values) if as_sparse else values
-    scaled = recipes.fit(matrix, Preparation("scale"), 0, 0).matrix
+    scaled = recipes.fit(matrix, Preparation("scale"), 0).matrix
     assert scaled == pytest.approx((values - values.mean(axis=0)) / values.std(axis=0, ddof=1), abs=1e-5)
-    bent = recipes.fit(matrix, Preparation("arcsinh", cofactor=150), 0, 0).matrix
+    bent = recipes.fit(matrix, Preparation("arcsinh", cofactor=150), 0).matrix
     assert (bent.toarray() if as_sparse else bent) == pytest.approx(np.arcsinh(values / 150), abs=1e-6)
 
 

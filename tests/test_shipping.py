@@ -27,7 +27,7 @@ def test_man_pages_are_clean():
     assert shell("mandoc -T lint -W warning man/*", ROOT) == ""
 
 
-@pytest.mark.parametrize("words, expected", [("umapcli la", "layout"), ("umapcli run --min", "--min-dist")])
+@pytest.mark.parametrize("words, expected", [("umapcli la", "layout"), ("umapcli run --min-d", "--min-dist")])
 def test_shell_completion(words, expected):
     env = ENV | {"_UMAPCLI_COMPLETE": "complete_bash", "COMP_WORDS": words, "COMP_CWORD": str(words.count(" "))}
     assert shell("umapcli", env=env).split() == [expected]

@@ -9,6 +9,7 @@ from umapcli.artifacts import Features, Graph, Lineage
 from umapcli.errors import DataError, UsageError
 from umapcli.options.commands import DataOptions
 from umapcli.options.declaring import flag_of, split_names
+from umapcli.options.groups import TELLING_OPTIONS
 from umapcli.options.values import flatten, given_values, inherit
 from umapcli.stages.metrics.fitted import MetricSpec
 from umapcli.stages.metrics.table import PRECOMPUTED
@@ -103,7 +104,7 @@ class Dataset:
             [features.sha256, digests.of_columns(features), earlier and earlier.digest],
             [features.kind, features.has_pca, features.usual_cofactor, features.selection, features.names],
             values | {"metric": self.metric.name, "metric_arg": self.metric.plain_arguments},
-            sorted(self.options.prepare.given - {"preprocess", "pca"}),  # giving these can choose the recipe
+            sorted(self.options.prepare.given & TELLING_OPTIONS),
             [self.metric.source_sha256, self.seed, __version__, ALGORITHM_VERSION],
         ]
         reading = {name: values[name] for name in flatten(self.options.select, self.options.prepare)}

@@ -9,7 +9,7 @@ from umapcli import __version__
 from umapcli.cli.declare import COMMANDS, PlainGroup, Printout, command
 from umapcli.options import commands as takes
 from umapcli.options.groups import CommonOptions, MachineOptions
-from umapcli.report import Display, listed
+from umapcli.report import Display
 
 Input = Annotated[
     Path,

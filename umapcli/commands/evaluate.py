@@ -24,7 +24,7 @@ from umapcli.quality import baselines, evaluation, labels
 from umapcli.quality.evaluation import Evaluation, Settings
 from umapcli.quality.geometry import geometry_of
 from umapcli.report import Display
-from umapcli.stages.layout.forces import Curve
+from umapcli.stages.layout.curve import Curve
 from umapcli.types import JsonDict
 
 # The parameters in a record that decide the weights of a graph's edges.

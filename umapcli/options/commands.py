@@ -31,7 +31,7 @@ ResultKey = Annotated[
     str | None, Option("Files", "In an h5ad output, store the results under this name, as scanpy's key_added.", "NAME")
 ]
 CoordinatesKey = Annotated[
-    str | None, Option("Files", "Which obsm of an h5ad holds the coordinates, if not X_umap.", "NAME")
+    str | None, Option("Files", "The obsm, if not X_umap, or the array that holds the coordinates.", "NAME")
 ]
 Axes = Annotated[str | None, Option("Files", "The columns that hold the coordinates.", "X,Y[,Z]")]
 JsonFlag = Annotated[bool, Option("Files", "Print JSON instead of tables.")]
@@ -186,9 +186,9 @@ class EvaluateOptions(Options):
     n_neighbors: Annotated[
         int, Option("Judging", "Neighbours compared, not counting the row itself.", "K", NEIGHBORS_FLAGS, (1, 1000))
     ] = 15
-    sample: Annotated[int, Option("Judging", "Rows to score when there are over 5,000.", "N", bounds=(100, 20_000))] = (
-        2000
-    )
+    sample: Annotated[
+        int, Option("Judging", "Rows to score. Unless given, all of up to 5,000 are.", "N", bounds=(100, 20_000))
+    ] = 2000
     metric: Annotated[str | None, Option("Judging", "By default the record's, or else euclidean.", "NAME")] = None
     metric_arg: MetricArguments = None
     seed: Annotated[int, Option("Running", "Seeds the samples and the baselines.", "N", bounds=(0, 2**32 - 1))] = 0

@@ -21,6 +21,11 @@ MAX_THREADS = 1024
 INIT_METHODS = ("spectral", "pca", "random")
 SIZE = re.compile(r"(?P<number>\d+(\.\d*)?) ?(?P<unit>[KMGT]?)(I?B)?")
 SIZE_UNITS = {"": 1, "K": 1 << 10, "M": 1 << 20, "G": 1 << 30, "T": 1 << 40}
+LOGNORM_OPTIONS = ("n_top_genes", "min_cells")
+# Merely giving one of these can choose the preprocessing, or be refused by it.
+TELLING_OPTIONS = {"cofactor", *LOGNORM_OPTIONS}
+# What a graph or record was made with, if it does not name that parameter.
+IMPLIED_PARAMETERS = {"min_cells": 0}
 STDOUT = Path("-")
 # Where one run's files went and what its machine was like: a record does not hand these on as a config.
 NOT_INHERITED = {"output", "provenance", "graph", "no_graph", "model", "plot", "color", "data", "plan", "shard", "key"}
@@ -47,6 +52,10 @@ class PrepareOptions(Options):
     n_top_genes: Annotated[
         int, Option("Preparing", "Variable genes that lognorm keeps.", "N", bounds=(1, 2**31 - 1))
     ] = 2000
+    # As in Seurat's and scanpy's tutorials. Rarer genes would fill the bins of low means, and win there by chance.
+    min_cells: Annotated[
+        int, Option("Preparing", "lognorm drops genes that are seen in fewer cells.", "N", bounds=(0, 2**31 - 1))
+    ] = 3
     cofactor: Annotated[
         float, Option("Preparing", "For arcsinh: 5 suits mass cytometry, 150 flow.", "X", bounds=(1e-9, 1e9))
     ] = 5.0
@@ -55,7 +64,7 @@ class PrepareOptions(Options):
         if self.preprocess not in ("auto", "arcsinh"):
             self.refuse_given(("cofactor",), "is only for --preprocess arcsinh. Leave it out.")
         if self.preprocess not in ("auto", "lognorm"):
-            self.refuse_given(("n_top_genes",), "is only for --preprocess lognorm. Leave it out.")
+            self.refuse_given(LOGNORM_OPTIONS, "is only for --preprocess lognorm. Leave it out.")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -16,8 +16,7 @@ from umapcli.quality.islands import IslandScores
 from umapcli.quality.labels import LabelScores
 from umapcli.quality.scores import Estimate, Sample, View
 from umapcli.report import Report
-from umapcli.stages.layout.curve import unit_curve
-from umapcli.stages.layout.forces import Curve
+from umapcli.stages.layout.curve import Curve, unit_curve
 from umapcli.types import JsonDict
 
 DEFAULT_SAMPLE_SIZE = 2000

@@ -122,7 +122,7 @@ class MetricGeometry(Geometry):
 
     @cached_property
     def _salts(self) -> NDArray[np.int32]:
-        return duplicates.fingerprints(self.points).salts
+        return duplicates.hash_rows(self.points).salts
 
     @cached_property
     def _exact_index(self) -> cells.CellIndex:
@@ -163,5 +163,5 @@ def geometry_of(matrix: Matrix, metric: MetricSpec) -> Geometry:
 
 
 def principal_components(vectors: NDArray[np.float32], n_components: int) -> NDArray[np.float32]:
-    _, components = recipes.fit(vectors, recipes.Preparation(), n_components, 0)
+    _, components = recipes.fit(vectors, recipes.Preparation(), n_components)
     return components

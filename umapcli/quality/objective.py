@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from umapcli.options.groups import GraphOptions
 from umapcli.quality.scores import Estimate, View
 from umapcli.stages.graph.calibration import memberships
-from umapcli.stages.layout.forces import Curve
+from umapcli.stages.layout.curve import Curve
 from umapcli.types import JsonDict
 
 # Each row needs its neighbours' neighbours too, so fewer are sampled: about this many searches in all.

@@ -10,14 +10,13 @@ from umapcli.errors import OutputError, TooLargeError, describe
 from umapcli.io import records
 from umapcli.io.records.summary import DONE, FAILED, UP_TO_DATE
 from umapcli.options.commands import RunOptions
+from umapcli.options.groups import TELLING_OPTIONS
 from umapcli.options.values import build, flatten
 from umapcli.report import Display
 from umapcli.types import JsonDict
 
 # `run` names a file with each of these. In a batch, -o is the way to put it elsewhere.
 FILE_FLAGS_OF_RUN = re.compile(r"(?<=[Pp]ass )--(graph|provenance)\b|(?<=with )--(graph|provenance)\b")
-# Merely giving one of these can choose the preprocessing.
-TELLING_OPTIONS = {"n_top_genes", "cofactor"}
 
 
 class Task(NamedTuple):

@@ -25,7 +25,6 @@ from umapcli.stages.prepare import DEFAULT_COMPONENTS, PCA_METRICS
 from umapcli.stages.validate import Intent
 from umapcli.types import Column
 
-
 BITS_PER_BYTE = 8
 
 

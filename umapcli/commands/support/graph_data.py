@@ -12,9 +12,9 @@ from umapcli.commands.support.job import Job, blaming
 from umapcli.errors import InputError
 from umapcli.io import matching, reading
 from umapcli.io.formats import translating
-from umapcli.options.groups import DEFAULT_SEED, PrepareOptions
+from umapcli.options.groups import DEFAULT_SEED, IMPLIED_PARAMETERS, PrepareOptions
 from umapcli.options.reading import ReadOptions, SelectOptions
-from umapcli.options.values import given_values, inherit
+from umapcli.options.values import inherit
 from umapcli.report import Report
 from umapcli.stages.neighbors import precomputed
 from umapcli.stages.prepare import prepare
@@ -28,7 +28,7 @@ class GraphData:
         self.job = job
         self.graph = graph
         self.path = path
-        self.source = open_like(path, graph.lineage.options | {"keep": None} | given_values(read), graph.rows)
+        self.source = open_like(path, graph.lineage.options | {"keep": None}, graph.rows, read)
         self.metric = str(graph.lineage.parameters.get("metric", "euclidean"))
         reserved = (graph.lineage.parameters.get("target"), *graph.rows.kept)
         self.request = dataset.request_for(self.metric, target=None)._replace(reserved=reserved)
@@ -48,7 +48,7 @@ class GraphData:
     def prepared(self) -> Matrix:
         """The matrix that the graph was built from, in the graph's order."""
         self._check_is_unchanged()
-        options = inherit(PrepareOptions(), self.graph.lineage.parameters)
+        options = inherit(PrepareOptions(), IMPLIED_PARAMETERS | self.graph.lineage.parameters)
         with blaming(self.path):
             return self._in_graph_order(prepare(self.features, options, self.metric, Report()).matrix)
 

@@ -18,7 +18,7 @@ from umapcli.io.source import MatrixRequest, Source
 from umapcli.numerics import storage
 from umapcli.options.commands import EvaluateOptions
 from umapcli.options.declaring import is_custom_metric
-from umapcli.options.groups import GraphOptions, PrepareOptions
+from umapcli.options.groups import IMPLIED_PARAMETERS, LOGNORM_OPTIONS, GraphOptions, PrepareOptions
 from umapcli.options.reading import SelectOptions
 from umapcli.options.values import build, given_values
 from umapcli.report import Report
@@ -160,12 +160,8 @@ def _preparation(layout: CoordinatesFile, options: EvaluateOptions, features: Fe
     if "preprocess" not in recorded or "preprocess" in options.prepare.given or is_other_matrix:
         return options.prepare
     method = recorded["preprocess"]
-    relevant = {
-        "preprocess": method,
-        "pca": recorded.get("pca"),
-        "n_top_genes": recorded.get("n_top_genes") if method == "lognorm" else None,
-        "cofactor": recorded.get("cofactor") if method == "arcsinh" else None,
-    }
+    own_options = {"lognorm": LOGNORM_OPTIONS, "arcsinh": ("cofactor",)}.get(method, ())
+    relevant = {name: (IMPLIED_PARAMETERS | recorded).get(name) for name in ("preprocess", "pca", *own_options)}
     return build(PrepareOptions, relevant | given_values(options.prepare))
 
 

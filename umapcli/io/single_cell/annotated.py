@@ -224,10 +224,11 @@ class H5adSource(AnnDataSource):
 
     def __init__(self, path: Path, select: SelectOptions, file: "h5py.File") -> None:
         self.is_legacy = not elements.is_group(file["obs"])
-        super().__init__(path, select, _upgraded(path, file) if self.is_legacy else file)
+        self._file = _upgraded(path, file) if self.is_legacy else file
+        super().__init__(path, select, self._file)
 
     def close(self) -> None:
-        self.root.close()
+        self._file.close()
 
 
 class ZarrSource(AnnDataSource):

@@ -1,7 +1,6 @@
 """Feature-barcode matrices: what all their forms share, and Cell Ranger's `.h5`."""
 
 from abc import abstractmethod
-from collections import Counter
 from functools import cached_property
 from pathlib import Path
 
@@ -89,4 +88,4 @@ class CellRangerHdf5(FeatureBarcodeSource):
         return [text.decode() for text in elements.readable(self._group[location])[:].tolist()]
 
     def close(self) -> None:
-        self.group.file.close()
+        self._group.file.close()

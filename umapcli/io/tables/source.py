@@ -10,10 +10,10 @@ from umapcli.io.tables.features import Selection
 from umapcli.io.tables.table import Table
 from umapcli.io.tables.vector_columns import VectorColumn
 from umapcli.numerics import storage
-from umapcli.stages.validate.facts import ColumnDoubt
 from umapcli.options.declaring import split_names
 from umapcli.options.reading import SelectOptions
 from umapcli.report import counted, listed
+from umapcli.stages.validate.facts import ColumnDoubt
 from umapcli.types import Column
 
 # The name of the matrix that the numeric columns make.

@@ -99,13 +99,13 @@ def for_new_rows(indexed: IndexedRows, recall: float, seed: int) -> Cells:
 
 
 def _triage(points: Points, fitted: FittedMetric, target: Target | None) -> _Triage:
-    fingerprints = duplicates.hash_rows(points)
+    row_hashes = duplicates.hash_rows(points)
     labels = None if target is None else np.unique(target.values, return_inverse=True)[1]
-    originals = duplicates.originals(points, fingerprints.hashes, labels)
+    originals = duplicates.originals(points, row_hashes.hashes, labels)
     is_original = originals == row_numbers(len(originals))
-    is_void = fingerprints.is_zero & fitted.definition.zero_is_void
+    is_void = row_hashes.is_zero & fitted.definition.zero_is_void
     return _Triage(
-        salts=fingerprints.salts,
+        salts=row_hashes.salts,
         originals=originals,
         members=np.flatnonzero(is_original & ~is_void).astype(np.int32),
         voids=np.flatnonzero(is_original & is_void).astype(np.int32),

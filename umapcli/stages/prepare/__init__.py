@@ -23,4 +23,4 @@ __all__ = [
 def prepare(features: Features, options: PrepareOptions, metric: str, report: Report) -> Prepared:
     recipe = settle_recipe(features, options, metric, report)
     start = Preparation(recipe.method, cofactor=recipe.cofactor)
-    return recipes.fit(features.matrix, start, recipe.n_components, recipe.n_top_genes)
+    return recipes.fit(features.matrix, start, recipe.n_components, recipe.n_top_genes, options.min_cells)

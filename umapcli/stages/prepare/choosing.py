@@ -5,7 +5,7 @@ from typing import NamedTuple
 from umapcli.artifacts import Features
 from umapcli.errors import DataError
 from umapcli.options.declaring import flag_of
-from umapcli.options.groups import PrepareOptions
+from umapcli.options.groups import LOGNORM_OPTIONS, PrepareOptions
 from umapcli.report import Report, counted
 from umapcli.stages.prepare.recipes import COUNT_METHODS
 from umapcli.stages.prepare.units import find_dominant_column, in_numbered_family
@@ -72,6 +72,7 @@ def settle_recipe(features: Features, options: PrepareOptions, metric: str, repo
         "preprocess": recipe.method,
         "pca": recipe.n_components,
         "n_top_genes": recipe.n_top_genes,
+        "min_cells": options.min_cells,
         "cofactor": recipe.cofactor,
     }
     return recipe
@@ -134,11 +135,12 @@ def _refuse_unused(options: PrepareOptions, method: Method, metric: str) -> None
         flags = [flag_of(name) for name in sorted(options.given) if unusable.get(name, True)]
         if flags:
             raise DataError(f"precomputed distances cannot be preprocessed. Leave out {' and '.join(flags)}.")
-    if "n_top_genes" in options.given and method.name != "lognorm":
-        remedy = (
-            "Leave it out." if method.name == "arcsinh" else "Leave it out, or for counts pass --preprocess lognorm."
-        )
-        raise DataError(f"--n-top-genes is only for lognorm, which this matrix does not get. {remedy}")
+    for name in LOGNORM_OPTIONS:
+        if name in options.given and method.name != "lognorm":
+            alternative = "" if method.name == "arcsinh" else ", or for counts pass --preprocess lognorm"
+            raise DataError(
+                f"{flag_of(name)} is only for lognorm, which this matrix does not get. Leave it out{alternative}."
+            )
     if "pca" in options.given and options.pca and metric in EQUALITY_METRICS:
         raise DataError(f"{metric} cannot compare principal components. Pass --pca 0, or --metric cosine.")
 

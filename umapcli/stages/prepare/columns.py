@@ -4,10 +4,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from umapcli.numerics import storage
+from umapcli.numerics.conditioning import each_sparse_block
 from umapcli.numerics.csr import narrowest
 from umapcli.numerics.grouping import offsets
 from umapcli.numerics.rowwise import reciprocal
-from umapcli.types import Matrix
+from umapcli.types import Matrix, SparseMatrix
 
 # Genes are compared within bins of their mean, which end at these percentiles.
 MEAN_PERCENTILES = range(10, 100, 5)
@@ -46,6 +47,14 @@ def take_columns(matrix: Matrix, columns: NDArray[np.int64] | None) -> Matrix:
     is_kept = columns[places] == matrix.indices
     parts = (matrix.data[is_kept], places[is_kept].astype(np.int32), narrowest(offsets(is_kept)[matrix.indptr]))
     return type(matrix)(parts, shape=(matrix.shape[0], len(columns)))
+
+
+def widely_seen_genes(counts: SparseMatrix, min_cells: int) -> NDArray[np.int64]:
+    """Those in at least that many cells; all of them, if none is."""
+    n_genes = counts.shape[1]
+    n_cells = sum(each_sparse_block(lambda block: np.bincount(block.indices, minlength=n_genes), counts))
+    genes = np.flatnonzero(np.greater_equal(n_cells, min_cells))
+    return genes if len(genes) else np.arange(n_genes)
 
 
 def most_variable(means: NDArray[np.float64], variances: NDArray[np.float64], count: int) -> NDArray[np.int64]:

@@ -12,7 +12,7 @@ from umapcli.numerics import pca, storage
 from umapcli.numerics.conditioning import Conditioning, column_moments, each_sparse_block
 from umapcli.numerics.elementary import log
 from umapcli.numerics.rowwise import divide_rows, like, reciprocal, row_sums, scale_columns, unit_rows, values_of
-from umapcli.stages.prepare.columns import most_variable, occupied_columns, take_columns
+from umapcli.stages.prepare.columns import most_variable, occupied_columns, take_columns, widely_seen_genes
 from umapcli.types import Matrix, SparseMatrix
 
 # The methods that take counts.
@@ -86,11 +86,11 @@ class Prepared(NamedTuple):
     matrix: Matrix
 
 
-def fit(matrix: Matrix, start: Preparation, n_components: int, n_top_genes: int) -> Prepared:
+def fit(matrix: Matrix, start: Preparation, n_components: int, n_top_genes: int = 0, min_cells: int = 0) -> Prepared:
     """Complete `start`, which names the method. With no components, there is no projection."""
     if start.method in COUNT_METHODS:
         matrix = _as_counts(matrix, start.method)
-        fitted = _fit_lognorm(matrix, n_top_genes) if start.method == "lognorm" else _fit_tfidf(matrix)
+        fitted = _fit_lognorm(matrix, n_top_genes, min_cells) if start.method == "lognorm" else _fit_tfidf(matrix)
     else:
         fitted = _fit_columnwise(matrix, start, is_projected=n_components > 0)
     if not n_components:
@@ -121,16 +121,19 @@ def _fit_tfidf(counts: SparseMatrix) -> Preparation:
     return Preparation("tfidf", row_total=TFIDF_SCALE, columns=columns, weights=reciprocal(means))
 
 
-def _fit_lognorm(counts: SparseMatrix, n_top_genes: int) -> Preparation:
+def _fit_lognorm(counts: SparseMatrix, n_top_genes: int, min_cells: int) -> Preparation:
     totals, _ = row_sums(counts)
     row_total = float(np.median(totals[totals > 0])) if totals.any() else 1.0
-    if counts.shape[1] <= n_top_genes:
-        return Preparation("lognorm", row_total=row_total)
-    columns = occupied_columns(counts)
     fitted = Preparation("lognorm", row_total=row_total)
-    means, variances = column_moments(take_columns(counts, columns), fitted.log_frequencies)
-    chosen = most_variable(means, variances, n_top_genes)
-    return replace(fitted, columns=chosen if columns is None else columns[chosen])
+    occupied = occupied_columns(counts)
+    narrowed = take_columns(counts, occupied)
+    genes = widely_seen_genes(narrowed, min_cells)
+    if len(genes) > n_top_genes:
+        means, variances = column_moments(narrowed, fitted.log_frequencies)
+        genes = genes[most_variable(means[genes], variances[genes], n_top_genes)]
+    if len(genes) == counts.shape[1]:
+        return fitted
+    return replace(fitted, columns=genes if occupied is None else occupied[genes])
 
 
 def _fit_pca(normalised: Matrix, count: int) -> pca.Projection:

@@ -78,36 +78,36 @@ class Placer:
         """For rows with the model's columns. One that equals a training row gets that row's coordinates."""
         model = self._model
         queries = model.metric.transform(model.preparation.apply(block))
-        fingerprints = duplicates.hash_rows(self.points._replace(rows=queries))
-        equal_rows = self._known_rows.find(queries, fingerprints.salts)
+        row_hashes = duplicates.hash_rows(self.points._replace(rows=queries))
+        equal_rows = self._known_rows.find(queries, row_hashes.salts)
         is_known = equal_rows >= 0
         if not is_known.any():
-            return self._place_unseen(queries, fingerprints)
+            return self._place_unseen(queries, row_hashes)
 
         placed = Placed.empty(len(is_known), model.coordinates.shape[1])
         placed.positions[is_known] = model.coordinates[equal_rows[is_known]]
         unseen = np.flatnonzero(~is_known)
         if len(unseen):
-            their_fingerprints = fingerprints._replace(hashes=fingerprints.hashes[unseen])
-            placed.put(unseen, self._place_unseen(queries[unseen], their_fingerprints))
+            their_hashes = row_hashes._replace(hashes=row_hashes.hashes[unseen])
+            placed.put(unseen, self._place_unseen(queries[unseen], their_hashes))
         return placed
 
-    def _place_unseen(self, queries: Matrix, fingerprints: duplicates.RowHashes) -> Placed:
-        nearest = self._search(queries, fingerprints)
-        positions = self._settle(nearest, fingerprints.salts)
+    def _place_unseen(self, queries: Matrix, row_hashes: duplicates.RowHashes) -> Placed:
+        nearest = self._search(queries, row_hashes)
+        positions = self._settle(nearest, row_hashes.salts)
         positions[np.isinf(nearest.distances[:, 0])] = self._aside
         scores = novelty.novelty(nearest.rows, nearest.distances, self._model.spacing).astype(np.float32)
         is_far = (scores > self._model.far_above) | (novelty.mean_finite(nearest.distances) > self.far_distance)
         return Placed(positions=positions * self._spread, novelty=scores, is_far=is_far)
 
-    def _search(self, queries: Matrix, fingerprints: duplicates.RowHashes) -> Nearest:
+    def _search(self, queries: Matrix, row_hashes: duplicates.RowHashes) -> Nearest:
         metric = self._model.metric
-        salts = fingerprints.salts
+        salts = row_hashes.salts
         candidates = self._index.shortlist(queries, salts, self._k + finder.SPARE_CANDIDATES).rows()
         rows, scores = finder.best_of(self.points, queries, salts, candidates, self._k - 1)
         distances = metric.distances(scores)
         if metric.definition.zero_is_void:
-            distances[fingerprints.is_zero] = np.inf
+            distances[row_hashes.is_zero] = np.inf
         return Nearest(rows, distances)
 
     def _settle(self, nearest: Nearest, salts: NDArray[np.int32]) -> NDArray[np.float32]:

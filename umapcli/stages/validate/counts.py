@@ -9,7 +9,7 @@ from umapcli.artifacts import Features
 from umapcli.numerics import storage
 from umapcli.numerics.rowwise import row_sums
 from umapcli.options.declaring import flag_of
-from umapcli.options.groups import PrepareOptions
+from umapcli.options.groups import LOGNORM_OPTIONS, PrepareOptions
 from umapcli.options.reading import SelectOptions
 from umapcli.stages.prepare.choosing import choose_cofactor, choose_transformation, is_wide
 from umapcli.stages.prepare.recipes import COUNT_METHODS
@@ -45,7 +45,7 @@ def _second_normalisation(sample: ValueSample, method: str, select: SelectOption
         if is_unheeded and not sample.is_counts:
             return "--assume counts does not say what to do with them. Pass --preprocess lognorm, or leave it out."
         return ""
-    remedy = f"Pass --preprocess auto{_in_place_of('n_top_genes', prepare)}, or pick the counts with --use"
+    remedy = f"Pass --preprocess auto{_in_place_of(LOGNORM_OPTIONS, prepare)}, or pick the counts with --use"
     if sample.has_negatives:
         return f"there are negative values, so these are not counts for {method}, but normalised already. {remedy}."
     if sample.is_logged and not select.assumes("counts"):
@@ -63,12 +63,13 @@ def _second_arcsinh(
         return ""
     return (
         "the values are small fractions, so they look transformed already, and arcsinh would do that again. "
-        f"Pass --preprocess none{_in_place_of('cofactor', prepare)}. If they are raw, pass --assume counts."
+        f"Pass --preprocess none{_in_place_of(('cofactor',), prepare)}. If they are raw, pass --assume counts."
     )
 
 
-def _in_place_of(option: str, prepare: PrepareOptions) -> str:
-    return f" without {flag_of(option)}" if option in prepare.given else ""
+def _in_place_of(options: tuple[str, ...], prepare: PrepareOptions) -> str:
+    flags = [flag_of(option) for option in options if option in prepare.given]
+    return f" without {' and '.join(flags)}" if flags else ""
 
 
 def _empty_droplets(features: Features, sample: ValueSample, select: SelectOptions) -> str:

@@ -9,10 +9,10 @@ from umapcli.artifacts import Features
 from umapcli.numerics.rowwise import like, values_of
 from umapcli.options.reading import SelectOptions
 from umapcli.report import Report
-from umapcli.stages.validate.facts import HalfFilledDoubt
 from umapcli.stages.metrics import domains, pairwise
 from umapcli.stages.metrics.appearance import appearance_of
 from umapcli.stages.metrics.table import CUSTOM, METRICS, PRECOMPUTED
+from umapcli.stages.validate.facts import HalfFilledDoubt
 from umapcli.types import Matrix
 
 # The sample has fewer rows the wider they are.
@@ -89,7 +89,9 @@ def _doubts_about_distances(features: Features, select: SelectOptions) -> list[s
         return ["the columns are named by ids, but not by those of the rows. Give both the same ids."]
     found: list[str] = []
     if seen.is_half_filled:
-        found.append(HalfFilledDoubt("only one triangle of the matrix is filled. Pass --assume symmetric to mirror it."))
+        found.append(
+            HalfFilledDoubt("only one triangle of the matrix is filled. Pass --assume symmetric to mirror it.")
+        )
     if select.assumes("distances") or select.assumes("similarities"):
         return found
     if seen.larger_is_nearer:
@@ -131,10 +133,11 @@ def _doubt_about_pairs_as_features(features: Features, select: SelectOptions) ->
         options.append("--assume symmetric")
     if seen.larger_is_nearer:
         options.append("--assume similarities")
-    return (
+    doubt = (
         f"the matrix looks like {'similarities' if seen.larger_is_nearer else 'distances'} between its rows. "
         f"Pass {' '.join(options)}, or --assume features to take its columns as features."
     )
+    return HalfFilledDoubt(doubt) if seen.is_half_filled else doubt
 
 
 def _doubt_about_domain(features: Features, select: SelectOptions, metric: str) -> str | None:
