@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 import pytest
 from helpers import axes_of, blobs, normal
 
-from umapcli.io import ids
+from umapcli.io.joining import ids
 
 N = 60
 QUICK = ("--n-epochs", 10)

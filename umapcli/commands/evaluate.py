@@ -13,7 +13,7 @@ from umapcli.commands.support.job import Job, blaming
 from umapcli.commands.support.judged_data import JudgedData
 from umapcli.errors import DataError, UsageError
 from umapcli.io import coordinates
-from umapcli.io.axes import AxesRequest
+from umapcli.io.coordinates.axes import AxesRequest
 from umapcli.io.formats import stem_of
 from umapcli.io.selecting.rows import EVERYTHING_ELSE, is_glob
 from umapcli.options.commands import EvaluateOptions

@@ -11,9 +11,10 @@ from umapcli.commands.support.coordinates_file import CoordinatesFile, open_layo
 from umapcli.commands.support.job import blaming
 from umapcli.commands.support.joins import JoinedFile
 from umapcli.errors import UsageError
-from umapcli.io import axes, reading
+from umapcli.io import reading
 from umapcli.io.atomic import Staging
-from umapcli.io.axes import AxesRequest
+from umapcli.io.coordinates import axes
+from umapcli.io.coordinates.axes import AxesRequest
 from umapcli.io.source import Source
 from umapcli.options.commands import PlotOptions
 from umapcli.options.declaring import split_names

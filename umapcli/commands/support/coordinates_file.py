@@ -7,9 +7,12 @@ from pathlib import Path
 from umapcli import digests
 from umapcli.artifacts import Coordinates, Rows
 from umapcli.commands.support.recorded_data import RecordedData, open_without_missing_id
-from umapcli.io import axes, layouts, matching, reading, records
-from umapcli.io.axes import Axes, AxesRequest
+from umapcli.io import reading, records
+from umapcli.io.coordinates import axes
+from umapcli.io.coordinates.axes import Axes, AxesRequest
+from umapcli.io.coordinates.reading import read_coordinates, with_row_numbers
 from umapcli.io.formats import translating
+from umapcli.io.joining import matching
 from umapcli.io.records import Record
 from umapcli.io.source import Source
 from umapcli.options.reading import ReadOptions, SelectOptions
@@ -76,12 +79,12 @@ def open_layout(path: Path, request: AxesRequest, read: ReadOptions | None, repo
         request = request._replace(key=_key_of(record))
     with translating(path):
         found_axes = axes.find(source, request, is_ours, report)
-    coordinates = layouts.read(source, found_axes, is_ours)
+    coordinates = read_coordinates(source, found_axes, is_ours)
 
     has_own_ids = None
     if nearby and not source.select.id:
         has_own_ids = (record or nearby[0]).content["diagnostics"].get("rows_have_ids")
-    rows = layouts.with_row_numbers(coordinates.rows, has_own_ids)
+    rows = with_row_numbers(coordinates.rows, has_own_ids)
     if record and not _tells_of(record, found_axes):
         record = None
     return CoordinatesFile(path, replace(coordinates, rows=rows), found_axes, source, record)
@@ -95,7 +98,7 @@ def open_coordinates(path: Path, key: str | None, report: Report, read: ReadOpti
         raise doubt.without_options from doubt
     if not layout.other_columns:
         return layout
-    from umapcli.io.id_search import Searchable
+    from umapcli.io.joining.id_search import Searchable
 
     rows = layout.coordinates.rows
     searchable = Searchable(rows, layout.source)
@@ -114,7 +117,7 @@ def named_like(source: Source, rows: Rows) -> Source:
     """The source, with the column that holds the ids of `rows` as its own ids."""
     if rows.ids is None or source.path is None:
         return source
-    from umapcli.io import id_search
+    from umapcli.io.joining import id_search
 
     offered = rows_of(source)
     shared = id_search.shared_ids(id_search.Searchable(replace(rows, kept={})), id_search.Searchable(offered, source))

@@ -10,8 +10,9 @@ from umapcli.commands.support import dataset
 from umapcli.commands.support.coordinates_file import open_like, places_in
 from umapcli.commands.support.job import Job, blaming
 from umapcli.errors import InputError
-from umapcli.io import matching, reading
+from umapcli.io import reading
 from umapcli.io.formats import translating
+from umapcli.io.joining import matching
 from umapcli.options.groups import DEFAULT_SEED, IMPLIED_PARAMETERS, PrepareOptions
 from umapcli.options.reading import ReadOptions, SelectOptions
 from umapcli.options.values import inherit

@@ -6,11 +6,12 @@ from typing import NamedTuple
 from umapcli.artifacts import Features, Rows
 from umapcli.commands.support.coordinates_file import CoordinatesFile, rows_of
 from umapcli.errors import InputError
-from umapcli.io import formulas, matching
 from umapcli.io.arrays import npy
 from umapcli.io.arrays.named import COLUMN_KINDS
+from umapcli.io.coordinates import formulas
 from umapcli.io.formats import translating
-from umapcli.io.matching import Match, Parties, Places
+from umapcli.io.joining import matching
+from umapcli.io.joining.matching import Match, Parties, Places
 from umapcli.io.source import Source, offered
 from umapcli.report import Report, counted
 from umapcli.types import Column
@@ -108,7 +109,7 @@ def take(column: Column, places: Places) -> Column:
 
 
 def _match(layout: CoordinatesFile, data: Source, parties: Parties, subset: Places) -> Match:
-    from umapcli.io.id_search import Searchable
+    from umapcli.io.joining.id_search import Searchable
 
     wanted = Searchable(layout.coordinates.rows, layout.source, skipped=tuple(layout.axes.columns or []))
     return matching.match(wanted, Searchable(rows_of(data), data), parties, subset)

@@ -12,8 +12,9 @@ from umapcli.commands.support.coordinates_file import CoordinatesFile, named_lik
 from umapcli.commands.support.joins import JoinedFile
 from umapcli.commands.support.recorded_data import RecordedData, columns_named_by
 from umapcli.errors import UnnamedCodeError, UsageError
-from umapcli.io import axes, reading
-from umapcli.io.matching import Places
+from umapcli.io import reading
+from umapcli.io.coordinates import axes
+from umapcli.io.joining.matching import Places
 from umapcli.io.source import MatrixRequest, Source
 from umapcli.numerics import storage
 from umapcli.options.commands import EvaluateOptions

@@ -6,7 +6,7 @@ from umapcli.artifacts import Graph
 from umapcli.commands.support.coordinates_file import open_coordinates
 from umapcli.commands.support.job import Job
 from umapcli.errors import InputError
-from umapcli.io import matching
+from umapcli.io.joining import matching
 from umapcli.options.reading import ReadOptions
 from umapcli.pipeline import Start
 from umapcli.types import JsonDict

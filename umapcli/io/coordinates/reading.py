@@ -7,8 +7,9 @@ from numpy.typing import NDArray
 
 from umapcli.artifacts import Coordinates, Rows
 from umapcli.errors import InputError
-from umapcli.io import formulas, reading
-from umapcli.io.axes import Axes, columns_in_doubt
+from umapcli.io import reading
+from umapcli.io.coordinates import formulas
+from umapcli.io.coordinates.axes import Axes, columns_in_doubt
 from umapcli.io.formats import translating
 from umapcli.io.source import MatrixRequest, Source
 from umapcli.options.groups import MAX_COMPONENTS
@@ -17,7 +18,7 @@ from umapcli.report import Report, counted
 OUR_ID_NAME = "id"
 
 
-def read(source: Source, axes: Axes, is_ours: bool) -> Coordinates:
+def read_coordinates(source: Source, axes: Axes, is_ours: bool) -> Coordinates:
     """`is_ours` says that a record lists the file as an output."""
     values = _read_values(source, axes)
     with translating(source.path):
@@ -35,7 +36,7 @@ def with_row_numbers(rows: Rows, has_own_ids: bool | None) -> Rows:
     """We write row numbers as the ids of data that has none. Only a record can say which of the two these are."""
     if rows.ids is None or has_own_ids:
         return rows
-    from umapcli.io import ids
+    from umapcli.io.joining import ids
 
     numbers = ids.whole_numbers(rows.ids)
     if numbers is None or numbers.min() < 0:
@@ -100,7 +101,7 @@ def _rows_as_we_write_them(source: Source, count: int, axes: Axes, is_ours: bool
     name = names[place]
     if is_ours:
         return Rows(count, name, source.column(name))
-    from umapcli.io import ids
+    from umapcli.io.joining import ids
 
     if not name or place > 1 or (place == 1 and not _counts_rows(source, names[0])):
         return None
@@ -110,6 +111,6 @@ def _rows_as_we_write_them(source: Source, count: int, axes: Axes, is_ours: bool
 
 
 def _counts_rows(source: Source, name: str) -> bool:
-    from umapcli.io import ids
+    from umapcli.io.joining import ids
 
     return ids.whole_numbers(source.column(name)) is not None

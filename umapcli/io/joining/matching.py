@@ -13,7 +13,7 @@ from umapcli.errors import InputError
 from umapcli.report import counted
 
 if TYPE_CHECKING:
-    from umapcli.io.id_search import Searchable
+    from umapcli.io.joining.id_search import Searchable
 
 # Where each wanted row is among those offered. None if they are the same rows in the same order.
 Places = NDArray[np.int64] | None
@@ -47,7 +47,7 @@ def locate(wanted: Rows, offered: Rows, path: Path | str | None, owner: str) -> 
     if wanted.ids is None and offered.ids is None and not (wanted.kept and offered.kept):
         found = by_order(wanted, offered, parties)  # without loading Arrow
     else:
-        from umapcli.io.id_search import Searchable
+        from umapcli.io.joining.id_search import Searchable
 
         found = match(Searchable(wanted), Searchable(offered), parties)
     if found.basis != "id":
@@ -57,7 +57,7 @@ def locate(wanted: Rows, offered: Rows, path: Path | str | None, owner: str) -> 
 
 def match(wanted: "Searchable", offered: "Searchable", parties: Parties, subset: Places = None) -> Match:
     """`subset` is the offered rows that were selected, which a layout without ids may be of."""
-    from umapcli.io import id_search
+    from umapcli.io.joining import id_search
 
     ours = wanted.rows
     theirs = offered.rows
@@ -92,7 +92,7 @@ def by_order(wanted: Rows, offered: Rows, parties: Parties) -> Match:
 
 
 def _by_id(wanted: Rows, offered: Rows, parties: Parties) -> Match:
-    from umapcli.io import ids
+    from umapcli.io.joining import ids
 
     theirs = offered.ids_or_numbers()
     places = ids.find(wanted.ids_or_numbers(), theirs)
@@ -132,7 +132,7 @@ def _by_row_number(wanted: Rows, offered: Rows) -> Places:
 
 def _may_go_by_numbers(wanted: Rows, offered: Rows) -> bool:
     """Ids that match nothing may be row numbers of ours, in a file that has lost its record."""
-    from umapcli.io.id_search import may_be_row_numbers
+    from umapcli.io.joining.id_search import may_be_row_numbers
 
     has_numbers = may_be_row_numbers(wanted) or may_be_row_numbers(offered)
     return has_numbers and _by_row_number(wanted, offered) is not None
@@ -140,7 +140,7 @@ def _may_go_by_numbers(wanted: Rows, offered: Rows) -> bool:
 
 def _holds_row_numbers(offered: Rows, wanted: Rows) -> bool:
     """Whether the offered ids are our row numbers too, as in another of our tables that was sorted or filtered."""
-    from umapcli.io import ids
+    from umapcli.io.joining import ids
 
     if wanted.ids is not None or wanted.numbers is None or offered.ids is None:
         return False

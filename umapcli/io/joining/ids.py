@@ -7,7 +7,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from umapcli.columns import arrow
-from umapcli.io import formulas
+from umapcli.io.coordinates import formulas
 from umapcli.types import Column
 
 MISSING = -1

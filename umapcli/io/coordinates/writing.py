@@ -8,7 +8,7 @@ import numpy as np
 
 from umapcli.artifacts import Coordinates, Rows
 from umapcli.errors import UsageError
-from umapcli.io import formulas
+from umapcli.io.coordinates import formulas
 from umapcli.report import Report
 from umapcli.types import Column
 

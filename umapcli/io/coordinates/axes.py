@@ -8,7 +8,7 @@ from itertools import count, takewhile
 from typing import NamedTuple
 
 from umapcli.errors import InputError, UsageError
-from umapcli.io.coordinates import OUR_AXIS
+from umapcli.io.coordinates.writing import OUR_AXIS
 from umapcli.io.source import MatrixChoice, MatrixRequest, Source, offered
 from umapcli.report import Report, listed
 

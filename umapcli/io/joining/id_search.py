@@ -10,8 +10,8 @@ import numpy as np
 from umapcli.artifacts import Rows
 from umapcli.columns import arrow
 from umapcli.errors import InputError
-from umapcli.io import ids
 from umapcli.io.formats import translating
+from umapcli.io.joining import ids
 from umapcli.io.source import MatrixRequest, Source, offered
 from umapcli.io.tables.source import TableSource
 from umapcli.types import Column
