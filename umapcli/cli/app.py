@@ -11,6 +11,8 @@ from umapcli.options import commands as takes
 from umapcli.options.groups import CommonOptions, MachineOptions
 from umapcli.report import Display
 
+HELP_FLAGS = ["-h", "--help"]
+
 Input = Annotated[
     Path,
     typer.Argument(
@@ -215,12 +217,18 @@ def sweep(source: Input, options: takes.SweepOptions, display: Display) -> None:
     sweep(source, options, display)
 
 
-def build_app(only: str | None = None) -> typer.Typer:
-    """typer takes a while over each command's options, so a call that names a command gets only that one."""
-    help_flags = {"help_option_names": ["-h", "--help"]}
-    app = typer.Typer(cls=PlainGroup, no_args_is_help=True, pretty_exceptions_enable=False, context_settings=help_flags)
+def build_app(first_argument: str | None = None) -> typer.Typer:
+    """typer takes a while over each command's options, so it is given only those that the call can reach."""
+    app = typer.Typer(
+        cls=PlainGroup,
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": HELP_FLAGS},
+    )
     app.callback()(umapcli)
     for name, declared in COMMANDS.items():
-        if only == name or only not in COMMANDS:
+        if first_argument in (*HELP_FLAGS, "--version"):
+            declared.list_in(app)
+        elif first_argument == name or first_argument not in COMMANDS:
             declared.register(app)
     return app

@@ -13,7 +13,6 @@ from typer.core import TyperArgument, TyperCommand, TyperGroup, TyperOption
 from umapcli import runtime
 from umapcli.cli.display import display_for
 from umapcli.errors import UmapcliError
-from umapcli.io.config import with_config
 from umapcli.options.commands import COMMAND_OPTIONS
 from umapcli.options.declaring import Declaration, Options, flag_of, refuse_url
 from umapcli.options.groups import MachineOptions
@@ -68,6 +67,10 @@ class Command(NamedTuple):
     def arguments(self) -> list[inspect.Parameter]:
         return list(inspect.signature(self.function).parameters.values())[:-2]
 
+    def list_in(self, app: typer.Typer) -> None:
+        """Enough for the list of commands in --help."""
+        app.command(self.function.__name__, help=self.function.__doc__, rich_help_panel=self.panel)(lambda: None)
+
     def register(self, app: typer.Typer) -> None:
         name = self.function.__name__
         arguments = self.arguments
@@ -120,6 +123,8 @@ def _was_given(context: typer.Context, name: str) -> bool:
 
 
 def _call(function: CommandFunction, paths: list[Path | list[Path]], group: type[Options], given: JsonDict) -> None:
+    from umapcli.io.config import with_config
+
     for path in paths:
         if isinstance(path, Path):  # `batch` lists a URL among several inputs as a failure
             refuse_url(path)

@@ -28,7 +28,7 @@ def run_process() -> None:
 
 def execute(arguments: Sequence[str]) -> int:
     try:
-        app = build_app(only=arguments[0] if arguments else None)
+        app = build_app(arguments[0] if arguments else None)
         return app(list(arguments), prog_name="umapcli", standalone_mode=False) or 0
     except Terminated as stop:
         return _fail("Stopped by a signal. No file was left half written.", stop.exit_code)
