@@ -16,6 +16,7 @@ from umapcli import __version__
 UV_RUN = re.compile(r"^uv run (--\S+ )*")
 SHELL_SYNTAX = re.compile(r"[|<>*$;&]")
 QUOTED = re.compile(r"'[^']*'")
+LOCAL_LINK = re.compile(r"\]\((?!https:)([^)#]*)#?([^)]*)\)")
 MODULES = ROOT / "examples/nextflow/modules/umapcli"
 
 
@@ -37,6 +38,26 @@ def test_documented_commands_run(cli, page):
             shell(command)
         else:
             cli(*shlex.split(command, comments=True)[1:])
+
+
+def anchors_of(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_links_lead_somewhere(page):
+    page = ROOT / page
+    for name, anchor in LOCAL_LINK.findall(page.read_text()):
+        target = page.parent / name if name else page
+        assert target.exists()
+        if anchor:
+            assert anchor in anchors_of(target)
+
+
+def test_the_readme_lists_every_page():
+    linked = {name for name, _ in LOCAL_LINK.findall((ROOT / "README.md").read_text())}
+    assert set(PAGES) - linked == {"README.md"}
 
 
 def test_the_readme_starts_with_the_product_alone():

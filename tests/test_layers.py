@@ -2,6 +2,7 @@
 
 import ast
 import graphlib
+import re
 from pathlib import Path
 
 import pytest
@@ -95,3 +96,10 @@ def test_only_the_command_line_knows_the_terminal(library):
 def test_only_the_pipeline_runs_the_later_stages(stage):
     callers = {layer_of(module) for module, others in OWN_IMPORTS.items() if f"umapcli.stages.{stage}" in others}
     assert callers == {"pipeline"}
+
+
+def test_the_map_of_the_code_lists_the_layers_in_order():
+    table = (PACKAGE.parent / "docs/code.md").read_text().partition("| In `umapcli/` |")[2].partition("\n\n")[0]
+    first_cells = re.findall(r"^\| (.*?) \|", table, re.MULTILINE)
+    mapped = [cell.replace("`", "").replace(".py", "").replace("/", ".").split(", ") for cell in first_cells]
+    assert mapped == [names for names in LAYERS if names not in (["__main__"], ["stages"])]
