@@ -53,7 +53,8 @@ class Judge:
 
     def _true_neighbors(self, near):
         """Rank in the data (1 is nearest) of each query's layout neighbours, and its K true neighbours."""
-        ranks, true_near = np.empty(near.shape, np.int64), np.empty(near.shape, np.int64)
+        ranks = np.empty(near.shape, np.int64)
+        true_near = np.empty(near.shape, np.int64)
         for start in range(0, len(near), 100):
             block = self.queries[start : start + 100]
             for offset, row in enumerate(self.norms - 2 * self.data[block] @ self.data.T):

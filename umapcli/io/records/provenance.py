@@ -104,7 +104,7 @@ def _environment(options: Options) -> JsonDict:
         "given": list(given_values(options)),
         "versions": _versions(),
         "platform": f"{sys.platform} {platform.machine()}",
-        "cpu": cache.cpu()[0],
+        "cpu": cache.cpu().name,
         "threads": runtime.limits().threads,
         "kernels_compiled": len(cache.compiled),
     }

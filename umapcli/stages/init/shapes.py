@@ -72,7 +72,7 @@ def _shape_of(graph: Graph, vertices: slice, n_dimensions: int, rng: np.random.G
         vectors, has_converged = spectral.eigenmap(component, guess, n_dimensions)
         vectors = _turned_towards(sketch, vectors)
 
-    longest = math.sqrt(row_sums(vectors)[1].max())
+    longest = math.sqrt(row_sums(vectors).squares.max())
     return spectral.Eigenmap(vectors / np.float32(longest or 1), has_converged)
 
 

@@ -98,7 +98,7 @@ class Guide:
 
     def _measure(self, points: NDArray[np.float32]) -> PairDistances:
         gaps = points.take(self._left, axis=0) - points.take(self._right, axis=0)
-        distances = np.sqrt(row_sums(gaps)[1])
+        distances = np.sqrt(row_sums(gaps).squares)
         mean = distances.sum() / N_PAIRS
         centred = distances - mean
         deviation = math.sqrt((centred * centred).sum() / N_PAIRS)

@@ -77,14 +77,14 @@ def _normalised(start: NDArray[np.float32], rows: NDArray[np.int32], rng: np.ran
     sample = start[rows[evenly_spaced(len(rows), START_SAMPLE)]]
     middle = len(sample) // 2
     centre = np.sort(sample, axis=0)[middle]
-    squared_radii = np.sort(row_sums(sample - centre)[1])
+    squared_radii = np.sort(row_sums(sample - centre).squares)
     unit = math.sqrt(squared_radii[middle] or squared_radii[-1] or 1) / START_RADIUS
     positions = rng.random((len(rows), start.shape[1]), np.float32)
 
     def fill(block: slice) -> None:
         jitter = (positions[block] - 0.5) * np.float32(JITTER)
         offsets = start.take(rows[block], axis=0) - centre
-        radii = np.sqrt(row_sums(offsets)[1])
+        radii = np.sqrt(row_sums(offsets).squares)
         divisors = np.maximum(unit, radii / (START_RADIUS * MAX_START_RADII))
         positions[block] = divide_rows(offsets, divisors) + jitter
 

@@ -22,7 +22,7 @@ from umapcli.stages.neighbors.shortlist import Shortlist, offer, worst_bits
 from umapcli.types import Matrix
 
 # Two registers of members against four queries keep the arithmetic units busy without spilling.
-BLOCK = 32 if "+avx512bw" in cpu()[1] else 16
+BLOCK = 32 if "+avx512bw" in cpu().features else 16
 QUERIES = 4
 N_FACTS = 2
 CELLS_PER_TASK = 8
