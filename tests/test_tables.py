@@ -267,3 +267,43 @@ def test_real_text_cytometry_and_chemistry(cli, shared):
     cli.embed(shared / "chem/hiv_morgan1024.npz", "--metric", "jaccard", *QUICK)
     assert cli.record()["diagnostics"]["n_duplicate_rows"] == 365
     assert cli.record()["diagnostics"]["knn_recall"] >= 0.95
+
+
+@in_each_format
+@pytest.mark.parametrize(
+    "frame",
+    [
+        measurements(reads=(3e7 + 4e6 * normal(N, 1)[:, 0].astype(float)).astype(int)),
+        measurements(rare_word=(COUNTER == 7) * 1.0),
+        frame_of(np.c_[MATRIX, COUNTER % 2]),
+        frame_of(np.c_[COUNTER % 3, COUNTER % 5, np.exp(8 + MATRIX[:, 0]).astype(int) // 10, COUNTER % 7]),
+    ],
+    ids=["long and heaped", "whole floats", "whole floats in a family", "one abundant taxon"],
+)
+def test_unusual_measurements_are_features(suffix, frame):
+    found = features_of(saved(frame, suffix))
+    assert found.names == list(frame)
+    assert found.rows.ids is None
+
+
+@in_each_format
+def test_ids_that_floats_cannot_tell_apart(suffix):
+    posts = 15 * 10**16 + COUNTER
+    found = features_of(saved(frame_of(MATRIX, sent=16 * 10**17 + COUNTER // 2, post=posts), suffix))
+    assert found.names == FEATURES
+    assert found.rows.ids.to_pylist() == posts.tolist()
+
+
+def test_shuffled_ids_among_large_counts():
+    counts = np.column_stack([drawn(0, 3000, seed=seed) for seed in range(6)])
+    patients = drawn(100, 100 + 2 * N, False)
+    found = features_of(saved(frame_of(counts).assign(patient=patients), "csv"))
+    assert np.array_equal(found.matrix, counts)
+    assert found.rows.ids.to_pylist() == patients.tolist()
+
+
+def test_categories_that_spell_numbers_are_no_features():
+    assert (
+        features_of(saved(frame_of(MATRIX, dose=pd.Categorical(["0.5", "1.0"] * (N // 2))), "parquet")).names
+        == FEATURES
+    )

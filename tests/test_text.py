@@ -115,9 +115,10 @@ def test_names_that_are_numbers(cli):
     years = written("country,1990,1995,2000,2005,2010,2015\n" + rows_of(named("c", N), matrix, ","))
     assert np.array_equal(features_of(years).matrix, matrix)
     spectra = written("400.5,401.0,401.5,402.0,402.5,403.0\n" + pd.DataFrame(matrix).to_csv(index=False, header=False))
-    assert "--header yes" in cli.follow("run", spectra, *QUICK)
-    assert np.array_equal(features_of(spectra, header="yes").matrix, matrix)
+    assert np.array_equal(features_of(spectra).matrix, matrix)
     assert len(features_of(spectra, header="no").matrix) == N + 1
+    quantiles = written(pd.DataFrame(np.sort(matrix)).to_csv(index=False, header=False))
+    assert "--header yes" in cli.follow("run", quantiles, *QUICK)
 
 
 @pytest.mark.parametrize("line", ["r,1,1,2", "sample,0.5,2.5,1.5", "r,5021,77,310"])

@@ -138,3 +138,39 @@ def test_views_and_dictionaries_can_be_kept(cli):
     pyarrow.feather.write_feather(pa.table(kept | {"v": list(MATRIX)}), "t.arrow")
     output = pq.read_table(cli("run", "t.arrow", "--keep", ",".join(kept), *QUICK, out="out.parquet"))
     assert output.take(np.arange(N)).select(list(kept)).to_pydict() == pa.table(kept).to_pydict()
+
+
+@pytest.mark.parametrize("text", ["(51.5, -0.12)", "(224, 224, 3)", "[10, 20, 64, 48]"])
+def test_a_place_or_a_box_does_not_displace_a_wider_matrix(text):
+    wide = pd.DataFrame(MATRIX, columns=named("x", MATRIX.shape[1]))
+    vectors = pd.DataFrame({"v": list(map(json.dumps, MATRIX.tolist()))})
+    for frame in (wide, vectors):
+        assert np.array_equal(features_of(saved(frame.assign(about=text), "csv")).matrix, MATRIX)
+    assert features_of(saved(pd.DataFrame({"stars": STARS, "about": text}), "csv")).selection == "about"
+
+
+def test_the_bins_of_a_measurement_are_no_vectors():
+    frame = pd.DataFrame({"a": MATRIX[:, 0], "b": MATRIX[:, 1], "bin": pd.cut(MATRIX[:, 0], 4)})
+    assert features_of(saved(frame, "csv")).names == ["a", "b"]
+
+
+@pytest.mark.parametrize("separator, name", [(",", "t.csv"), ("\t", "t.tsv")])
+@pytest.mark.parametrize("columns", [["text", "v"], ["v", "text"]])
+@pytest.mark.parametrize(
+    "text",
+    ["def f():\n\treturn x", "Hi, Bob\n" + "yes, sir\n" * 30 + "bye, now", "a verse\n" * 30],
+    ids=["code", "dialogue", "poem"],
+)
+def test_quoted_lines_that_resemble_rows(separator, name, columns, text):
+    frame = pd.DataFrame({"text": text, "v": list(map(json.dumps, MATRIX.tolist()))})
+    found = features_of(written(frame[columns].to_csv(sep=separator, index=False), name), keep="text")
+    assert np.array_equal(found.matrix, MATRIX)
+    assert found.rows.kept["text"].to_pylist() == [text] * N
+
+
+def test_the_answers_of_an_embedding_service():
+    answers = [{"status": 200, "body": {"data": [{"index": 0, "embedding": row}]}} for row in MATRIX.tolist()]
+    lines = "".join(json.dumps({"id": f"r{at}", "response": answer}) + "\n" for at, answer in enumerate(answers))
+    found = features_of(written(lines, "t.jsonl"))
+    assert found.selection == "response.body.data.embedding"
+    assert np.array_equal(found.matrix, MATRIX)

@@ -111,8 +111,12 @@ def are_rows(texts: list[str], separator: str) -> bool:
         return False
     if len(first) == 1:
         return separator == "\t" and not first[0].startswith('"[')
-    has_numeric_column = any(all(map(holds_numbers, column)) for column in zip(first, *alike, strict=True))
-    return has_numeric_column or separator == "\t" or (separator != " " and len(alike) >= MIN_LINES_ALIKE)
+    if any(2 * sum(map(holds_numbers, column)) > len(column) for column in zip(first, *alike, strict=True)):
+        return True
+    # A number on just the first or the last line belongs to the one row that they all make.
+    if any(map(holds_numbers, first + others[-1])):
+        return False
+    return separator == "\t" or (separator != " " and len(alike) >= MIN_LINES_ALIKE)
 
 
 def starts_like_comment(row: Row) -> bool:
@@ -237,8 +241,6 @@ def _take_quoted_lines(taken: list[Line], queue: _LineQueue, separator: str) -> 
             return False
         if '"' in line.text and not _ends_in_quotes('"' + line.text, separator):
             return bool(re.match(_quoted_field(separator), '"' + _trimmed(line.text, separator) + separator))
-        if len(taken) == HEAD_LINES and are_rows([text for _, text in taken], separator):
-            return False
     return False
 
 

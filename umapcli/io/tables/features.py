@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from umapcli.columns.names import is_acquisition_time
 from umapcli.io.tables import ids, numerals, whole_numbers
@@ -47,7 +48,7 @@ def _numeric_names(table: Table, reserved: set[str]) -> list[str]:
     def holds_numbers(name: str) -> bool:
         if name in head.numbers:
             return name not in starts_empty or not np.isnan(table.numbers(name)).all() or bool(table.misfit(name))
-        if name not in head.texts:
+        if name not in head.texts or pa.types.is_dictionary(table.type_of(name)):
             return False
         texts = table.sample_texts(name)
         # Digits that are declared to be text are codes.

@@ -92,12 +92,20 @@ def _judge_numbers(columns: list[_Column], has_words: bool) -> bool | None:
     is_counted = are_whole and len(tops) > 1 and tops[0] in (0, 1) and all(b - a == 1 for a, b in pairwise(tops))
     if is_counted:
         return True if is_above_fractions or has_word_on_top or len(tops) > MAX_CHANCE_COUNT else None
-    is_series = len(tops) >= MIN_SERIES_LENGTH and are_distinct and sorted(tops) in (tops, tops[::-1])
+    is_apart = all(body and not min(body) <= top <= max(body) for top, body in zip(tops, bodies, strict=True))
+    is_series = _is_series(tops)
     if is_series and are_whole and is_above_fractions:
         return True
-    is_apart = all(body and not min(body) <= top <= max(body) for top, body in zip(tops, bodies, strict=True))
+    # Rows of quantiles or of running totals are all in order.
+    is_only_series = is_series and not _is_series([body[0] for body in bodies if body])
+    if is_only_series and (is_apart or len({b - a for a, b in pairwise(tops)}) == 1):
+        return True
     may_be_ids = bool(tops) and are_whole and are_distinct and (has_words or is_above_fractions or is_apart)
     return None if is_series or may_be_ids or is_only_whole_row or has_word_on_top else False
+
+
+def _is_series(values: list[float]) -> bool:
+    return len(values) >= MIN_SERIES_LENGTH and sorted(set(values)) in (values, values[::-1])
 
 
 def _are_mostly_fractions(values: list[float]) -> bool:

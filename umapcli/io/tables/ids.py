@@ -104,7 +104,7 @@ def _by_values(table: Table, embedded: set[str]) -> Iterator[list[str]]:
     if is_name and _is_unique(table, first):
         yield [first]
     numeric = [name for name in plain_numeric_names(table) if name not in embedded]
-    numbered = whole_numbers.find_ids(table, numeric).evident
+    numbered = _first_unique(table, whole_numbers.find_ids(table, numeric).evident)
     if first in numbered:
         yield [first]
     short = [name for name in texts if not _is_prose(head.texts[name])]
@@ -113,7 +113,7 @@ def _by_values(table: Table, embedded: set[str]) -> Iterator[list[str]]:
     if len(unique) == 1:
         yield unique
     if numbered:
-        yield numbered[:1]
+        yield numbered
 
 
 def _could_be_names(texts: list[str]) -> bool:
@@ -140,7 +140,7 @@ def _is_unique(table: Table, name: str) -> bool:
     head = table.head()
     first_values = head.numbers[name].tolist() if name in head.numbers else head.texts.get(name, [])
     # Long ids that differ may be equal as floats.
-    is_exact = name not in head.numbers or np.abs(head.numbers[name]).max(initial=0) < 2**53
+    is_exact = name not in head.numbers or np.abs(head.numbers[name]).max(initial=0) < whole_numbers.EXACT_LIMIT
     if is_exact and len(set(first_values)) < len(first_values):
         return False
     column = table.column(name)

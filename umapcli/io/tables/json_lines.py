@@ -24,9 +24,29 @@ INTEGER_LIMIT = 2.0**63
 def read(path: Path) -> pa.Table:
     try:
         tables = blocks.parse_all(_parse_block, blocks.of_lines(path, 0, BLOCK_BYTES))
-        return pa.concat_tables(tables, promote_options="permissive")
+        table = pa.concat_tables(tables, promote_options="permissive")
     except (pa.ArrowInvalid, pa.ArrowTypeError, blocks.IrregularTextError):
-        return _read_line_by_line(path)
+        table = _read_line_by_line(path)
+    return _with_lone_objects_unwrapped(table)
+
+
+def _with_lone_objects_unwrapped(table: pa.Table) -> pa.Table:
+    """Embedding services answer with a list of one object, which holds the vector."""
+    for position, field in enumerate(table.schema):
+        if pa.types.is_list(field.type) and pa.types.is_struct(field.type.value_type):
+            import pyarrow.compute as pc
+
+            lists = table.column(position)
+            if pc.list_value_length(lists).drop_null().unique().to_pylist() == [1]:
+                objects = pc.list_element(lists, arrow.typed_value("0", pa.int64()))
+                return _with_lone_objects_unwrapped(_without_structs(table.set_column(position, field.name, objects)))
+    return table
+
+
+def _without_structs(table: pa.Table) -> pa.Table:
+    while any(map(pa.types.is_struct, table.schema.types)):
+        table = table.flatten()
+    return table
 
 
 def _parse_block(block: bytes) -> pa.Table:
@@ -38,8 +58,7 @@ def _parse_block(block: bytes) -> pa.Table:
     if as_typed != table.schema:
         table = _parse_as(block, as_typed)
     table.validate(full=True)
-    while any(map(pa.types.is_struct, table.schema.types)):
-        table = table.flatten()
+    table = _without_structs(table)
     floats = (column for column in table.columns if pa.types.is_floating(column.type))
     if any((np.abs(arrow.to_numpy(column)) >= INTEGER_LIMIT).any() for column in floats):
         raise blocks.IrregularTextError

@@ -109,16 +109,13 @@ class TableSource(Source):
         self.table.read_ahead([name for name in numeric if name in head.numbers], as_typed)
 
     def _best_vectors(self, reserved: set[str], request: MatrixRequest) -> VectorColumn | None:
-        """Lists win over text, and columns whose rows are equally long over ragged ones."""
         head = self.table.head()
         if not all(map(head.present_texts, head.texts)):
             # A column that starts empty is judged on all rows, and that pass may as well serve the whole run.
             self._read_ahead(request, list(head.numbers), list(head.texts))
         free = [column for column in self._vectors.values() if column.name not in reserved]
-        regular = [column for column in free if column.is_regular]
-        has_numbers = any(name not in reserved for name in ids.plain_numeric_names(self.table))
-        ragged = [column for column in free if column.has_fractions or not has_numbers]
-        usable = [column for column in regular if column.spelling is None] or regular or ragged
+        n_numeric = len(set(ids.plain_numeric_names(self.table)) - reserved)
+        usable = vector_columns.best(free, n_numeric)
         if len(usable) > 1:
             names = offered([column.name for column in usable])
             raise self.error(f"has several vector columns. Pass --columns one of: {names}")

@@ -45,10 +45,13 @@ def are_whole(values: NDArray) -> NDArray[np.bool_]:
 class Head:
     """The first rows of the numeric columns and of the text columns."""
 
-    def __init__(self, numeric_names: list[str], values: NDArray[np.float64], texts: dict[str, list[str]]) -> None:
+    def __init__(
+        self, numeric_names: list[str], values: NDArray[np.float64], texts: dict[str, list[str]], floats: set[str]
+    ) -> None:
         self.values = np.where(np.isinf(values), np.nan, values)  # (rows, numeric columns); NaN where missing
         self.numbers = dict(zip(numeric_names, self.values.T, strict=True))
         self.texts = texts  # "" for a null
+        self.floats = floats  # the columns that have a float type, or in text a decimal mark, even as in 1.0
 
     def present_texts(self, name: str) -> list[str]:
         """Without marks of missing values."""

@@ -135,15 +135,19 @@ class TextTable(Table):
     def _head(self) -> Head:
         numbers = {}
         texts = {}
+        floats = set()
         rows = self._dialect.head
         columns = zip(*rows, strict=True) if rows else [()] * len(self.names)
         for name, fields in zip(self.names, map(list, columns), strict=True):
             values = numerals.parse_few(fields, self._decimal)
             if _are_numbers(fields, values) and not (name == self.names[0] and _are_mixed_ids(fields)):
                 numbers[name] = values
+                if self._decimal in "".join(fields):
+                    floats.add(name)
             else:
                 texts[name] = fields
-        return Head(list(numbers), np.array(list(numbers.values())).reshape(len(numbers), len(rows)).T, texts)
+        matrix = np.array(list(numbers.values())).reshape(len(numbers), len(rows)).T
+        return Head(list(numbers), matrix, texts, floats)
 
     def _text(self, name: str) -> Column:
         if name not in self._texts:

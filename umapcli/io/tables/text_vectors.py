@@ -21,6 +21,8 @@ ELLIPSIS = "..."
 ELEMENT = re.compile(rf"{numerals.NUMBER}|nan|na|null|none|true|false", re.I)
 # Without brackets, fewer whole numbers than this may be a date, a telephone number or thousands.
 MIN_BARE_WHOLE_NUMBERS = 8
+# As pandas and R name the bins of a measurement.
+INTERVAL = re.compile(r"\([^,]*,[^,]*\]|\[[^,]*,[^,]*\)")
 BIT_STRING = re.compile(r"[01]{8,}")
 # A column is judged by this many of its values, and a value by this many of its numbers.
 SAMPLE_SIZE = 32
@@ -111,6 +113,8 @@ def _examine_value(text: str) -> _Value | None:
     text = text.strip()
     if BIT_STRING.fullmatch(text):
         return _Value(Spelling(BITS), len(text))
+    if INTERVAL.fullmatch(text):
+        return None
     has_calls = bool(re.match(r"\[?[A-Za-z][\w.]*\(", text))
     is_opened = has_calls or text.startswith(tuple(OPENING))
     inner = (re.sub(CALLS, "", text) if has_calls else text).strip(WRAPPING)
@@ -129,6 +133,6 @@ def _examine_value(text: str) -> _Value | None:
     else:
         is_list = len(shown) >= MIN_BARE_WHOLE_NUMBERS or (len(shown) > 1 and 2 * n_fractions > len(shown))
         is_plausible = is_list and not numerals.is_numeral(text)
-    return (
-        _Value(Spelling(separator, has_calls), len(elements), n_fractions > 0, is_cut_short) if is_plausible else None
-    )
+    if not is_plausible:
+        return None
+    return _Value(Spelling(separator, has_calls), len(elements), n_fractions > 0, is_cut_short)

@@ -111,7 +111,8 @@ class TypedTable(Table):
                 texts[name] += [text or "" for text in casting.conform(array[:count], self._types[name]).to_pylist()]
             if batch.start + count == size:
                 break
-        return Head(numeric, np.vstack(blocks), texts)
+        floats = {name for name in numeric if pa.types.is_floating(self._types[name])}
+        return Head(numeric, np.vstack(blocks), texts, floats)
 
 
 def _place_groups(shards: list[Shard]) -> Iterator[_PlacedGroup]:

@@ -15,6 +15,8 @@ from umapcli.numerics import storage
 CHUNK_VALUES = 1 << 18
 # With fewer of its first rows equally long, a column holds lists of things, such as tokens.
 MIN_REGULAR_SHARE = 0.9
+# Text with so few numbers may be a place, a shape, a colour or a box that describes the row.
+MAX_DESCRIPTIVE_WIDTH = 4
 
 
 class VectorColumn(NamedTuple):
@@ -43,6 +45,23 @@ def find(table: Table) -> list[VectorColumn]:
     table.read_ahead(as_typed=[name for name in head.texts if not head.present_texts(name)])
     found = (_from_text(table, name) if name in head.texts else _from_lists(table, name) for name in names)
     return [column for column in found if column]
+
+
+def best(columns: list[VectorColumn], n_numeric: int) -> list[VectorColumn]:
+    """Those with the best claim to be the matrix of a table that also has so many numeric columns.
+
+    Lists win over text, and columns whose rows are equally long over ragged ones.
+    """
+    widest = max([n_numeric, *(column.width for column in columns if column.is_regular)])
+
+    def is_descriptive(column: VectorColumn) -> bool:
+        return column.spelling is not None and column.width <= MAX_DESCRIPTIVE_WIDTH and column.width < widest
+
+    columns = [column for column in columns if not is_descriptive(column)]
+    regular = [column for column in columns if column.is_regular]
+    lists = [column for column in regular if column.spelling is None]
+    ragged = [column for column in columns if column.has_fractions or not n_numeric]
+    return lists or regular or ragged
 
 
 def load(table: Table, column: VectorColumn) -> LoadedMatrix:

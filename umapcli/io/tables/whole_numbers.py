@@ -37,6 +37,10 @@ MIN_DRAWN_DIGITS = 5
 MIN_ROWS_FOR_EVENNESS = 100
 # Kolmogorov's statistic at the level of 1%.
 EVENNESS_LIMIT = 1.63
+# The middle half of a measurement's values lies within this share of their range. That of ids fills half of it.
+MAX_PEAK_WIDTH = 1 / 3
+# From here on floats cannot tell whole numbers apart, and nothing is counted so high.
+EXACT_LIMIT = 2**53
 # A code has a few values, or more that count from 0 or 1, and repeats them.
 MAX_FEW_CODES = 12
 MAX_COUNTED_CODES = 100
@@ -75,13 +79,10 @@ def suspected_ids(table: Table, names: list[str]) -> list[str]:
     if len(head.values) < MIN_ROWS_FOR_COUNTING:
         return []
     counting = head.names_where((np.diff(head.values, axis=0) == 1).all(axis=0))
-    varied = _varied(head, names)
-    is_typical = len(varied) > 1 and 2 * len(varied) > len(names)
-    examined = [] if is_typical else varied
-    if len(examined) > MAX_EXCEPTIONS:
-        examined = [name for name in examined if name == _first_name(table)]
-    distinct = [name for name in examined if len(np.unique(head.numbers[name])) == len(head.values)]
-    suspects = {*counting, *distinct} - head.fractional
+    distinct = [name for name in _varied(head, names) if len(np.unique(head.numbers[name])) == len(head.values)]
+    if len(distinct) > MAX_EXCEPTIONS:
+        distinct = [name for name in distinct if name == _first_name(table) and not _are_most_varied(head, names)]
+    suspects = {*counting, *distinct, *_too_long(head)} - head.fractional
     return [name for name in names if name in suspects]
 
 
@@ -89,16 +90,17 @@ def find_ids(table: Table, names: list[str]) -> Identifiers:
     """Those of the numeric columns whose values, on all rows, are ids or a running number."""
     suspects = suspected_ids(table, names)
     table.read_ahead(as_typed=suspects)
-    values = {name: table.numbers(name) for name in suspects}
-    running = [name for name in suspects if _is_running(values[name])]
     head = table.head()
+    too_long = _too_long(head)
+    evident = [name for name in suspects if name in too_long or _is_running(table.numbers(name))]
     # Twins, such as the ids of a person and of a family of one, count once.
-    rivals = {head.numbers[name].tobytes() for name in _varied(head, names) if name not in running}
+    rivals = {head.numbers[name].tobytes() for name in _varied(head, names) if name not in evident}
+    is_typical = _are_most_varied(head, names)
     first = head.numbers.get(_first_name(table) or "", np.empty(0))
-    verdicts = dict.fromkeys(running, _Verdict.ID)
-    for name in set(suspects).difference(running):
+    verdicts = dict.fromkeys(evident, _Verdict.ID)
+    for name in set(suspects).difference(evident):
         is_first = np.array_equal(head.numbers[name], first)
-        verdicts[name] = _judge(values[name], is_first, is_alone=len(rivals) == 1)
+        verdicts[name] = _judge(table.numbers(name), is_first, is_alone=len(rivals) == 1, is_typical=is_typical)
     return Identifiers(
         evident=[name for name in suspects if verdicts[name] is _Verdict.ID],
         doubtful=[name for name in suspects if verdicts[name] is _Verdict.DOUBTFUL],
@@ -107,25 +109,47 @@ def find_ids(table: Table, names: list[str]) -> Identifiers:
 
 def find_codes(table: Table, features: list[str]) -> list[str]:
     """Those that may be codes, or ids with repeats, because they are so unlike the other features."""
-    head = table.head()
-    features = [name for name in features if name in head.numbers]
-    whole = [name for name in features if name not in head.fractional]
+    features = [name for name in features if name in table.head().numbers]
     family = _numbered_family(features)
-    suspects = []
-    if len(whole) < len(features):
-        # Beside a whole number that is plainly a measurement, others are taken for measurements too.
-        is_beside_family = bool(family & head.fractional) and not family.intersection(whole)
-        if len(whole) <= MAX_EXCEPTIONS or is_beside_family:
-            codes = [name for name in whole if _is_code(table.numbers(name))]
-            varying = [name for name in whole if name in codes or _measures(table.numbers(name))]
-            suspects = codes if is_beside_family or codes == varying else []
+    return list(dict.fromkeys(_codes_among_fractions(table, features, family) + _outsized_ids(table, features, family)))
+
+
+def _codes_among_fractions(table: Table, features: list[str], family: set[str]) -> list[str]:
+    head = table.head()
+    whole = [name for name in features if name not in head.fractional]
+    if family and family <= head.fractional:
+        return [name for name in whole if _is_code(table.numbers(name))]
+    if len(whole) == len(features) or len(whole) > MAX_EXCEPTIONS:
+        return []
+    codes = [name for name in whole if _is_code(table.numbers(name))]
+    # Beside a whole number that is plainly a measurement, others are taken for measurements too.
+    if any(_measures(table.numbers(name)) for name in whole if name not in codes):
+        return []
+    return [name for name in codes if name not in head.floats]
+
+
+def _outsized_ids(table: Table, features: list[str], family: set[str]) -> list[str]:
+    """Among other named columns, a large one is a measurement in another unit, and will be standardised."""
+    head = table.head()
     is_whole_family = bool(family) and not family & head.fractional
-    for name in _dwarfing(head, features):
-        # Among named columns it is a measurement in another unit, and will be standardised.
-        is_foreign = is_whole_family or name in family
-        if is_whole(table, name) and (is_foreign or _has_issued_length(table.numbers(name))):
-            suspects.append(name)
-    return list(dict.fromkeys(suspects))
+
+    def is_foreign(name: str) -> bool:
+        if name in family:  # which, without a header, includes the ids
+            return name == _first_name(table) or not is_whole_family
+        return is_whole_family
+
+    whole = [name for name in _dwarfing(head, features) if name not in head.floats and is_whole(table, name)]
+    return [name for name in whole if is_foreign(name) or _look_issued(table.numbers(name))]
+
+
+def _too_long(head: Head) -> set[str]:
+    return set(head.names_where((head.values >= EXACT_LIMIT).any(axis=0))) - head.floats
+
+
+def _are_most_varied(head: Head, names: list[str]) -> bool:
+    """As in a table of large counts."""
+    n_varied = len(_varied(head, names))
+    return n_varied > 1 and 2 * n_varied > len(names)
 
 
 def _varied(head: Head, names: list[str]) -> list[str]:
@@ -147,8 +171,8 @@ def _is_running(values: NDArray) -> bool:
     return is_even and (steps[0] == 1 or (steps[0] != 0 and len(values) >= MIN_ROWS_FOR_IDS))
 
 
-def _judge(values: NDArray, is_first: bool, is_alone: bool) -> _Verdict:
-    """`is_alone` if no other column of whole numbers is as varied."""
+def _judge(values: NDArray, is_first: bool, is_alone: bool, is_typical: bool) -> _Verdict:
+    """`is_alone` if no other column of whole numbers is as varied, and `is_typical` if most columns are."""
     if not are_whole(values):
         return _Verdict.MEASUREMENT
     gaps = np.diff(np.sort(values))
@@ -156,10 +180,11 @@ def _judge(values: NDArray, is_first: bool, is_alone: bool) -> _Verdict:
         return _Verdict.DOUBTFUL if (np.diff(values) == 1).mean() >= RESTARTING_SHARE else _Verdict.MEASUREMENT
     if (gaps == 1).sum() >= MIN_ADJACENT_PAIRS:
         return _Verdict.ID
-    is_long = _has_issued_length(values)
+    if is_typical:
+        return _Verdict.MEASUREMENT
     is_even = _is_spread_evenly(values)
     is_drawn = is_even and len(values) >= MIN_ROWS_FOR_EVENNESS and _n_digits(values.max()) >= MIN_DRAWN_DIGITS
-    if is_long or is_drawn:
+    if is_drawn or _look_issued(values):
         return _Verdict.ID if is_alone or is_first else _Verdict.DOUBTFUL
     if not is_first:
         return _Verdict.MEASUREMENT
@@ -171,8 +196,11 @@ def _n_digits(value: float) -> int:
     return len(f"{value:.0f}") if value > 0 else 0
 
 
-def _has_issued_length(values: NDArray) -> bool:
-    return _n_digits(values.min()) == _n_digits(values.max()) >= MIN_ISSUED_DIGITS
+def _look_issued(values: NDArray) -> bool:
+    """Whether they are long, equally long, and not heaped around a typical value."""
+    lower, upper = np.quantile(values, [0.25, 0.75])
+    is_heaped = len(values) >= MIN_ROWS_FOR_EVENNESS and upper - lower < MAX_PEAK_WIDTH * np.ptp(values)
+    return _n_digits(values.min()) == _n_digits(values.max()) >= MIN_ISSUED_DIGITS and not is_heaped
 
 
 def _is_spread_evenly(values: NDArray) -> bool:
