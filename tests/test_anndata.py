@@ -16,6 +16,7 @@ import pytest
 import scipy.sparse
 from cells import CELL_NAMES, N_CELLS, QUICK, TYPES, annotated, counts, logged, recipe_of, words, write_cells
 from helpers import axes_of, label_agreement, normal
+from reading_helpers import read
 
 from umapcli.io import single_cell
 from umapcli.options.reading import SelectOptions
@@ -154,6 +155,22 @@ def test_raw_counts_are_the_genes_under_their_symbols():
     assert np.array_equal(found.matrix, counts(420)[:, :400])
     assert found.names == var["feature_name"][:400].tolist()
     assert single_cell.open_in_memory(annotated(logged(counts())), SelectOptions()).raw_counts() is None
+
+
+@pytest.mark.parametrize("options", [{}, {"use": "tags"}, {"feature_type": "Antibody Capture"}])
+def test_the_measures_of_cells_are_of_their_genes_counts(cli, options):
+    matrix = counts()
+    per_million = 1e6 * matrix / matrix.sum(axis=1, keepdims=True)
+    var = pd.DataFrame({"feature_types": ["Gene Expression"] * 390 + ["Antibody Capture"] * 10}, words(400))
+    name = write_cells(per_million, var=var, layers={"counts": matrix}, obsm={"tags": matrix[:, 390:]})
+    kept = read(name, keep="n_counts,n_genes", **options).rows.kept
+    assert kept["n_counts"].to_pylist() == matrix[:, :390].sum(axis=1).tolist()
+    assert kept["n_genes"].to_pylist() == np.count_nonzero(matrix[:, :390], axis=1).tolist()
+
+
+def test_an_unknown_feature_type_is_answered_with_the_files_own(cli):
+    name = write_cells(counts(), var=pd.DataFrame({"feature_types": "Gene Expression"}, words(400)))
+    assert "one of: 'Gene Expression'" in cli.follow("run", name, "--feature-type", "genes", *QUICK)
 
 
 def test_only_what_is_needed_is_read(cli):

@@ -248,6 +248,14 @@ def test_safetensors_of_numpy_types(cli, dtype):
     assert features.rows.kept["y"].to_pylist() == list(range(30))
 
 
+def test_an_array_of_one_column_is_a_column(cli):
+    matrix = np.arange(60, dtype=np.float32).reshape(20, 3)
+    np.savez("t.npz", vectors=matrix, label=np.arange(20)[:, None] % 2)
+    features = read("t.npz", keep="label")
+    assert np.array_equal(features.matrix, matrix)
+    assert features.rows.kept["label"].to_pylist() == [0, 1] * 10
+
+
 def test_bfloat16_and_a_choice_among_tensors(cli):
     halves = np.array([[0x3F80, 0xC020], [0x3E20, 0x7E80]] * 10, np.uint16)
     content = safetensors.numpy.save({"a": halves, "b": normal(20, 2)})

@@ -113,6 +113,13 @@ def test_transformed_values_are_left_alone(cli):
     assert features.usual_cofactor is None
 
 
+def test_a_dim_tube_is_not_taken_for_a_transformed_one(cli):
+    noise = np.random.default_rng(0).uniform(0.1, 6, (N_EVENTS, 3))
+    noise[1] = 500  # a row that the sample of 200 passes over
+    write_flow("t.fcs", noise, spillover="0")
+    assert cli.json("inspect", "t.fcs")["run"]["preprocess"] == "arcsinh"
+
+
 @pytest.mark.parametrize(
     "matrix, fact",
     [

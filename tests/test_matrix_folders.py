@@ -103,7 +103,22 @@ LAYOUTS = {
         "cells_x_genes.barcodes.txt": BARCODES,
         "cells_x_genes.genes.txt": "w\nx\ny\nz\n",
     },
-    "STARsolo": {"matrix.mtx": as_mtx(SMALL.T), "Multi-EM.mtx": "", "barcodes.tsv": BARCODES, "features.tsv": FEATURES},
+    "STARsolo": {
+        "matrix.mtx": as_mtx(SMALL.T),
+        "UniqueAndMult-EM.mtx": "",
+        "barcodes.tsv": BARCODES,
+        "features.tsv": FEATURES,
+    },
+    "R's write.table": {
+        "matrix.mtx": as_mtx(SMALL.T),
+        "barcodes.tsv": '"x"\n"1"\t"A-1"\n"2"\t"B-1"\n"3"\t"C-1"\n',
+        "genes.tsv": '"w"\n"x"\n"y"\n"z"\n',
+    },
+    "scanpy's obs and var": {
+        "matrix.mtx": as_mtx(SMALL),
+        "barcodes.csv": ",sample\nA-1,p\nB-1,q\nC-1,p\n",
+        "genes.csv": ",gene_ids\nw,e1\nx,e2\ny,e3\nz,e4\n",
+    },
     "R's CSV": {
         "counts.mtx": as_mtx(SMALL.T),
         "barcodes.csv": '"","x"\r\n"1","A-1"\r\n"2","B-1"\r\n"3","C-1"\r\n',
@@ -138,6 +153,13 @@ def test_one_sample_of_several_is_read_by_naming_its_matrix(cli):
     assert [read(Path(path))[0] for path in offered] == [(SMALL[:2] + 1).tolist(), SMALL.tolist()]
     watched = reading.open_source(Path(offered[1]), SelectOptions()).files()
     assert [file.name for file in watched] == ["GSM1_matrix.mtx.gz", "GSM1_barcodes.tsv.gz", "GSE1_features.tsv.gz"]
+
+
+def test_no_sample_is_preferred_for_its_name(cli):
+    files = {"a_matrix.mtx": as_mtx(SMALL.T), "a_barcodes.tsv": BARCODES, "features.tsv": FEATURES}
+    folder = write_folder(files | {"b_counts.mtx": as_mtx(2 * SMALL.T), "b_barcodes.tsv": BARCODES})
+    assert "sample/a_matrix.mtx, sample/b_counts.mtx" in cli.fails("run", folder)
+    assert read(folder / "b_counts.mtx")[0] == (2 * SMALL).tolist()
 
 
 def test_another_samples_barcodes_are_never_borrowed(cli):

@@ -23,6 +23,8 @@ from umapcli.stages.validate.counts import doubts
 pytestmark = pytest.mark.filterwarnings("ignore")
 PEAKS = [f"chr1:{start}-{start + 500}" for start in range(1000, 401_000, 1000)]
 ESTIMATED = counts() * 5 * np.random.default_rng(0).uniform(0.8, 1, (N_CELLS, 400))
+# Shallow counts, in which a tenth of the genes share their reads with another.
+SHARED_READS = counts().clip(max=15) / np.where(np.arange(400) % 10, 1, 2)
 
 
 def features_of(matrix, names=None, kind="table", **fields):
@@ -43,6 +45,8 @@ def with_spreads(*spreads):
     [
         (counts(), words(400), ("lognorm", 50)),
         (ESTIMATED, words(400), ("lognorm", 50)),
+        (SHARED_READS, words(400), ("lognorm", 50)),
+        (np.log2(1 + counts() // 3), words(400), ("none", 50)),
         (counts(), PEAKS, ("tfidf", 50)),
         (logged(counts()), PEAKS, ("none", 50)),
         (
@@ -64,6 +68,8 @@ def test_counts_are_left_alone_where_they_may_not_be_cells(cli):
     name = write_cells(counts())
     assert recipe_of(cli, name) == ("X", "lognorm", 50)
     assert recipe_of(cli, name, "--metric", "jaccard") == ("X", "none", 0)
+    assert recipe_of(cli, name, "--metric", "manhattan") == ("X", "none", 0)
+    assert "--preprocess lognorm" in cli.last.err
     assert recipe_of(cli, name, "--preprocess", "none") == ("X", "none", 0)
     assert recipe_of(cli, cli.save(counts()))[1:] == ("none", 0)
     pd.DataFrame(counts(100), columns=words(100)).to_parquet("table.parquet")
@@ -169,11 +175,17 @@ def test_options_that_would_do_nothing_are_refused(cli):
         assert f"Leave out {option[0]}." in cli.fails("run", distances, "--metric", "precomputed", *option)
 
 
+def test_options_for_counts_point_past_a_stored_pca(cli):
+    cli.follow("run", write_cells(counts(), obsm={"X_pca": normal(N_CELLS, 9)}), "--n-top-genes", 90, *QUICK)
+    assert "genes seen in at least 3 cells, up to 90 variable genes" in cli.last.err
+
+
 @pytest.mark.parametrize("method", ["lognorm", "tfidf"])
 def test_a_second_normalisation_is_refused(cli, method):
     options = ("--preprocess", method, *QUICK)
     assert "negative values" in cli.follow("run", write_cells(normal(N_CELLS, 60)), *options)
     assert "normalised already" in cli.follow("run", write_cells(logged(counts())), *options)
+    assert "normalised already" in cli.follow("run", write_cells(np.log2(1 + counts())), *options)
     assert recipe_of(cli, "cells.h5ad", *options, "--assume", "counts") == ("X", method, 50)
     assert recipe_of(cli, write_cells(ESTIMATED), *options) == ("X", method, 50)
 
@@ -203,6 +215,11 @@ def test_mostly_empty_droplets_are_refused_and_their_cells_offered(cli, ambient_
     assert pd.read_parquet("cells.parquet")["id"].astype(int).tolist() == list(range(N_CELLS))
 
 
+def test_an_array_that_is_normalised_as_cells_may_be_empty_droplets_too(cli):
+    assert "empty droplets" in cli.follow("run", cli.save(with_droplets(1000, 2)), "--preprocess", "lognorm", *QUICK)
+    assert "Embedding 300 of" in cli.last.err
+
+
 def test_what_is_not_taken_for_empty_droplets():
     def is_doubted(matrix, **select):
         features = features_of(matrix, kind="expression")
@@ -213,6 +230,9 @@ def test_what_is_not_taken_for_empty_droplets():
     with_gap[0, 0] = np.nan
     assert is_doubted(raw)
     assert is_doubted(with_gap)
+    assert is_doubted(raw, feature_type="Gene Expression")
+    assert not is_doubted(raw, feature_type="CRISPR Guide Capture")
+    assert not is_doubted(scipy.sparse.csr_array(with_droplets(200, 2)))
     assert not is_doubted(raw, assume=["cells"])
     assert not is_doubted(raw, columns="CD*")
     assert not is_doubted(with_droplets(200, 2))

@@ -1,5 +1,6 @@
 """A file of several named arrays: one of them is the matrix, and those with one value a row are its columns."""
 
+import math
 from abc import abstractmethod
 
 from numpy.typing import NDArray
@@ -25,10 +26,11 @@ class NamedArraysSource(Source):
     def read(self, name: str) -> NDArray: ...
 
     def candidates(self) -> list[MatrixInfo]:
-        """One-dimensional arrays are candidates only if there is nothing else."""
+        """Arrays of one value a row are candidates only if there is nothing else."""
         numeric = {name: info for name, info in self.arrays.items() if info.dtype.kind in REAL_KINDS and info.shape}
-        wide = {name: info for name, info in numeric.items() if len(info.shape) > 1}
-        return [as_candidate(name, info.shape, info.dtype.name) for name, info in (wide or numeric).items()]
+        matrices = {name: info for name, info in numeric.items() if len(info.shape) > 1}
+        wide = {name: info for name, info in matrices.items() if math.prod(info.shape[1:]) > 1}
+        return [as_candidate(name, info.shape, info.dtype.name) for name, info in (wide or matrices or numeric).items()]
 
     def choose(self, request: MatrixRequest) -> MatrixChoice:
         names = [candidate.name for candidate in self.candidates()]
@@ -50,13 +52,13 @@ class NamedArraysSource(Source):
         return lengths.pop() if len(lengths) == 1 else self.choose(MatrixRequest()).candidate.shape[0]
 
     def column_names(self) -> list[str]:
-        shapes = {(length,) for length in self._lengths()}
+        shapes = {shape for length in self._lengths() for shape in [(length,), (length, 1)]}
         return [name for name, info in self.arrays.items() if info.shape in shapes and _can_be_column(info)]
 
     def column(self, name: str) -> Column:
         from umapcli.columns import arrow
 
-        return arrow.from_numpy(self.read(name))
+        return arrow.from_numpy(self.read(name).reshape(-1))
 
     def ids(self) -> tuple[str, Column] | None:
         return next(((name, self.column(name)) for name in self.column_names() if name in ID_ARRAYS), None)

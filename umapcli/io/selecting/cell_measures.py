@@ -12,8 +12,7 @@ from numpy.typing import NDArray
 from umapcli.artifacts import Features, Rows
 from umapcli.io.source import LoadedMatrix, MatrixChoice, MatrixRequest, Source
 from umapcli.numerics import storage
-from umapcli.numerics.rowwise import row_sums
-from umapcli.stages.prepare.values import holds_counts
+from umapcli.stages.prepare.values import ValueSample, row_totals
 from umapcli.types import Matrix
 
 NAMES = ("n_genes", "n_counts", "pct_mito")
@@ -22,7 +21,7 @@ MITOCHONDRIAL = re.compile(r"(.*_)?mt[-:.]", re.IGNORECASE)
 
 
 class CellMeasures:
-    """They are over all genes, whatever --columns and --dims select."""
+    """They are over all genes, whatever --use, --feature-type, --columns and --dims select."""
 
     def __init__(self, source: Source, choice: MatrixChoice, load: Callable[[], LoadedMatrix]) -> None:
         self.source = source
@@ -39,7 +38,7 @@ class CellMeasures:
             return _count_nonzero(counts.matrix)
         if name == "pct_mito":
             return self._percent_mitochondrial()
-        totals = _totals(counts.matrix)
+        totals = row_totals(counts.matrix)
         return totals.astype(np.int64) if (totals == np.rint(totals)).all() else totals
 
     def _percent_mitochondrial(self) -> NDArray[np.float64]:
@@ -48,16 +47,25 @@ class CellMeasures:
             genes = [place for place, name in enumerate(counts.names or []) if MITOCHONDRIAL.match(name)]
             if genes:
                 with np.errstate(invalid="ignore"):
-                    return 100 * _totals(counts.matrix[:, genes]) / _totals(counts.matrix)
+                    return 100 * row_totals(counts.matrix[:, genes]) / row_totals(counts.matrix)
         raise self.source.error(
             "has no column 'pct_mito', and no gene whose name starts with MT- to compute it from. Add that column."
         )
 
     def _count_matrices(self) -> Iterator[LoadedMatrix]:
-        if self.choice.kind != "neighbors" and _holds_counts(self._whole_matrix.matrix):
+        """The best first. Fractions come last, since they may be per million, with the true counts beside them."""
+        has_genes = self.choice.kind == "expression" and self.source.select.feature_type in (None, "all")
+        if has_genes and self._sample.is_whole_counts:
             yield self._whole_matrix
         if self._raw_counts is not None:
             yield self._raw_counts
+        if self.choice.kind != "neighbors" and self._sample.is_counts:
+            yield self._whole_matrix
+
+    @cached_property
+    def _sample(self) -> ValueSample:
+        matrix = self._whole_matrix.matrix
+        return ValueSample(Features(matrix, Rows(matrix.shape[0])))
 
     @cached_property
     def _whole_matrix(self) -> LoadedMatrix:
@@ -71,16 +79,6 @@ class CellMeasures:
     @cached_property
     def _raw_counts(self) -> LoadedMatrix | None:
         return self.source.raw_counts()
-
-
-def _holds_counts(matrix: Matrix) -> bool:
-    return holds_counts(Features(matrix, Rows(matrix.shape[0])))
-
-
-def _totals(matrix: Matrix) -> NDArray[np.float64]:
-    if isinstance(matrix, np.ndarray):
-        return storage.map_rows(lambda block: block.sum(axis=1, dtype=np.float64), matrix)
-    return row_sums(matrix)[0]
 
 
 def _count_nonzero(matrix: Matrix) -> NDArray[np.int64]:

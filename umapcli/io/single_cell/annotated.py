@@ -18,7 +18,7 @@ from umapcli.io.single_cell import elements, in_memory
 from umapcli.io.single_cell.elements import Element
 from umapcli.io.single_cell.hdf5 import open_hdf5
 from umapcli.io.single_cell.variables import Variables, choose_variables, declares_genes
-from umapcli.io.source import LoadedMatrix, MatrixChoice, MatrixInfo, MatrixRequest, Source
+from umapcli.io.source import LoadedMatrix, MatrixChoice, MatrixInfo, MatrixRequest, Source, offered
 from umapcli.options.groups import MAX_PRINCIPAL_COMPONENTS
 from umapcli.options.reading import SelectOptions
 from umapcli.report import listed
@@ -139,7 +139,7 @@ class AnnDataSource(Source):
         if request.is_precomputed and not (matrix and matrix.shape[0] == matrix.shape[1]):
             graphs = [name for name in self._matrix_names() if name.startswith("obsp/")]
             graphs.sort(key=lambda name: "distances" not in name)
-            remedy = f"Pass --use one of: {listed(graphs)}" if graphs else "Leave out --metric precomputed."
+            remedy = f"Pass --use one of: {offered(graphs)}" if graphs else "Leave out --metric precomputed."
             raise self.error(f"X holds no distances. {remedy}")
         needs_variables = self.select.columns or self.select.feature_type or not request.accepts_pca
         is_narrow = matrix and matrix.shape[1] <= MAX_DIRECT_VARIABLES
@@ -148,7 +148,7 @@ class AnnDataSource(Source):
         if matrix:
             return matrix
         if others := [candidate.name for candidate in self.candidates()]:
-            raise self.error(f"has no X that can be read as numbers. Pass --use one of: {listed(others)}")
+            raise self.error(f"has no X that can be read as numbers. Pass --use one of: {offered(others)}")
         raise self.error("has no X that can be read as numbers, and no other matrix. Add X, or an embedding to obsm.")
 
     def _named_by_use(self) -> MatrixInfo:

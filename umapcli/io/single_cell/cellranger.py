@@ -11,10 +11,11 @@ from umapcli.columns import arrow
 from umapcli.columns.names import made_unique
 from umapcli.io.single_cell import elements
 from umapcli.io.single_cell.elements import Element
-from umapcli.io.single_cell.variables import GENES, Variables, choose_variables
+from umapcli.io.single_cell.variables import Variables, choose_variables
 from umapcli.io.source import LoadedMatrix, MatrixChoice, MatrixInfo, MatrixRequest, Source
 from umapcli.options.reading import SelectOptions
 from umapcli.report import listed
+from umapcli.stages.prepare.values import GENES
 from umapcli.types import Column, SparseMatrix
 
 

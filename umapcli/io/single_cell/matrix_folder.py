@@ -11,10 +11,11 @@ from umapcli.errors import InputError
 from umapcli.io.formats import translating
 from umapcli.io.single_cell import matrix_market
 from umapcli.io.single_cell.cellranger import FeatureBarcodeSource
-from umapcli.io.single_cell.variables import GENES, Variables
+from umapcli.io.single_cell.variables import Variables
 from umapcli.io.source import Source
 from umapcli.options.reading import SelectOptions
 from umapcli.report import listed
+from umapcli.stages.prepare.values import GENES
 from umapcli.types import Column, SparseMatrix
 
 MATRIX_ENDING = re.compile(r"\.mtx(\.gz)?$", re.IGNORECASE)
@@ -23,15 +24,18 @@ LIST_ENDING = re.compile(r"\.(tsv|csv|txt|bed)(\.gz)?$", re.IGNORECASE)
 MATRIX_WORDS = ("count_matrix", "matrix", "counts", "dge")
 BARCODE_WORDS = ("barcodes", "cell_metadata")
 FEATURE_WORDS = ("features", "all_genes", "genes", "peaks", "motifs")
-# What a header calls the column that is wanted. R calls a lone column x, and pandas 0.
-BARCODE_HEADINGS = ("bc_wells", "barcode", "barcodes", "cell_barcode", "cell_id", "x", "0")
-SYMBOL_HEADINGS = ("gene_name", "gene_symbol", "symbol", "feature_name", "gene", "gene_id", "x", "0")
+# What a header calls the column that is wanted. R calls a lone column x; pandas calls it 0, and
+# gives an index no heading.
+BARCODE_HEADINGS = ("bc_wells", "barcode", "barcodes", "cell_barcode", "cell_id", "x", "0", "")
+SYMBOL_HEADINGS = ("gene_name", "gene_symbol", "symbol", "feature_name", "gene", "gene_id", "x", "0", "")
 TYPE_HEADINGS = ("feature_type", "feature_types")
 # Where a list without a header has them: after the id.
 SYMBOL_FIELD = 1
 TYPE_FIELD = 2
 # Parse and kallisto put cells in rows. Only a square matrix needs its name to tell.
 CELLS_IN_ROWS = re.compile(r"count_matrix|dge|cells_x_", re.IGNORECASE)
+# STARsolo puts these other ways of counting the same sample beside its matrix.mtx.
+STARSOLO_VARIANT = re.compile(r"(UniqueAndMult|umiDedup)-")
 MAX_LISTED_MATRICES = 20
 
 
@@ -129,10 +133,9 @@ def open_only_matrix(folder: Path, select: SelectOptions) -> MatrixFolder | None
 
 
 def matrices_in(folder: Path) -> list[Path]:
-    """One for each sample. STARsolo puts variants under other names beside its matrix.mtx."""
+    """One for each sample."""
     by_name = {MATRIX_ENDING.sub("", file.name): file for file in _visible_files(folder, MATRIX_ENDING)}
-    main_ones = [file for name, file in by_name.items() if name.endswith("matrix")]
-    return sorted(main_ones or by_name.values())
+    return sorted(file for name, file in by_name.items() if not STARSOLO_VARIANT.search(name))
 
 
 def _visible_files(folder: Path, ending: re.Pattern[str]) -> list[Path]:
@@ -154,12 +157,10 @@ def _sample_of(file: Path, role_words: tuple[str, ...]) -> str:
 def _read_lines(path: Path) -> list[list[str]]:
     """The fields of each line that is not blank."""
     opener = gzip.open if matrix_market.is_gzipped(path) else open
+    delimiter = "," if ".csv" in path.name.lower() else "\t"
     with translating(path), opener(path, "rt", encoding="utf-8-sig") as file:
-        lines = (line.rstrip("\n") for line in file if line.strip())
-        if ".csv" not in path.name.lower():
-            return [line.split("\t") for line in lines]
         try:
-            return list(csv.reader(lines))
+            return list(csv.reader(filter(str.strip, file), delimiter=delimiter))
         except csv.Error as error:
             raise ValueError(error) from error
 
@@ -170,7 +171,8 @@ def _read_list(path: Path, known_headings: tuple[str, ...], matrix_shape: tuple[
     if len(lines) - 1 in matrix_shape:
         headings = [field.lower() for field in lines[0]]
         if any(heading in known_headings for heading in headings):
-            return _List(headings, lines[1:])
+            n_unnamed = len(lines[-1]) - len(headings)  # R gives its row names no field in the header
+            return _List([""] * n_unnamed + headings, lines[1:])
     return _List([], lines)
 
 

@@ -7,14 +7,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from umapcli.columns.names import is_acquisition_time
-from umapcli.io.source import LoadedMatrix, MatrixRequest, Source
+from umapcli.io.source import LoadedMatrix, MatrixRequest, Source, offered
 from umapcli.options.declaring import split_names
 from umapcli.report import listed
+from umapcli.stages.prepare.values import GENES
 from umapcli.types import Matrix
 
-GENES = "Gene Expression"
 # What Cell Ranger, and the tools that convert its output, call the type of genes.
-GENE_TYPES = ("gene expression", "gene_expression", "gex", "rna")
+GENE_TYPES = (GENES.lower(), "gene_expression", "gex", "rna")
 # Joining samples leaves the variables that one of them lacks without a type.
 UNTYPED = ("", "nan")
 
@@ -77,10 +77,10 @@ def _has_wanted_type(types: list[str], source: Source) -> NDArray[np.bool_]:
     wanted = split_names(source.select.feature_type)
     if wanted == ["all"]:
         return np.ones(len(types), bool)
-    present = dict.fromkeys(types)
+    present = list(dict.fromkeys(types))
     for kind in wanted:
         if kind not in present:
-            raise source.error(f"no features of type {kind!r}. Pass --feature-type all, or one of: {listed(present)}")
+            raise source.error(f"no features of type {kind!r}. Pass --feature-type all, or one of: {offered(present)}")
     return np.array([kind in wanted for kind in types], bool)
 
 

@@ -6,7 +6,6 @@ from umapcli.report import Report
 from umapcli.stages.prepare import recipes
 from umapcli.stages.prepare.choosing import DEFAULT_COMPONENTS, PCA_METRICS, Recipe, choose_recipe, settle_recipe
 from umapcli.stages.prepare.recipes import Preparation, Prepared
-from umapcli.stages.prepare.values import holds_counts
 
 __all__ = [
     "DEFAULT_COMPONENTS",
@@ -14,7 +13,6 @@ __all__ = [
     "Prepared",
     "Recipe",
     "choose_recipe",
-    "holds_counts",
     "prepare",
     "settle_recipe",
 ]
@@ -23,4 +21,4 @@ __all__ = [
 def prepare(features: Features, options: PrepareOptions, metric: str, report: Report) -> Prepared:
     recipe = settle_recipe(features, options, metric, report)
     start = Preparation(recipe.method, cofactor=recipe.cofactor)
-    return recipes.fit(features.matrix, start, recipe.n_components, recipe.n_top_genes, options.min_cells)
+    return recipes.fit(features.matrix, start, recipe.n_components, recipe.n_top_genes, recipe.min_cells)

@@ -40,6 +40,7 @@ class Recipe(NamedTuple):
     method: str
     n_components: int  # 0 for no projection
     n_top_genes: int
+    min_cells: int
     cofactor: float
     reason: str = ""  # why `auto` chose it
 
@@ -50,8 +51,10 @@ class Recipe(NamedTuple):
             "scale": ["scaling to unit variance"],
             "arcsinh": [f"arcsinh with cofactor {self.cofactor:g}"],
         }.get(self.method, [])
+        if self.method == "lognorm" and self.min_cells > 1:
+            steps.append(f"genes seen in at least {self.min_cells:,} cells")
         if self.method == "lognorm" and n_columns > self.n_top_genes:
-            steps.append(counted(self.n_top_genes, "variable gene"))
+            steps.append(f"up to {counted(self.n_top_genes, 'variable gene')}")
         if self.n_components:
             noun = "LSI component" if self.method == "tfidf" else "principal component"
             steps.append(counted(self.n_components, noun))
@@ -72,7 +75,7 @@ def settle_recipe(features: Features, options: PrepareOptions, metric: str, repo
         "preprocess": recipe.method,
         "pca": recipe.n_components,
         "n_top_genes": recipe.n_top_genes,
-        "min_cells": options.min_cells,
+        "min_cells": recipe.min_cells,
         "cofactor": recipe.cofactor,
     }
     return recipe
@@ -81,7 +84,7 @@ def settle_recipe(features: Features, options: PrepareOptions, metric: str, repo
 def choose_recipe(features: Features, options: PrepareOptions, metric: str) -> Recipe:
     """Options that were inherited from a record, rather than given, are resolved already and are never refused."""
     method = choose_transformation(features, options, metric)
-    _refuse_unused(options, method, metric)
+    _refuse_unused(features, options, method.name, metric)
     if options.preprocess == "auto" and method.name == "none":
         method = _standardising(features, metric) or method
     n_components = _count_components(features, options, metric, method.name)
@@ -91,6 +94,7 @@ def choose_recipe(features: Features, options: PrepareOptions, metric: str) -> R
         method=method.name,
         n_components=n_components,
         n_top_genes=options.n_top_genes,
+        min_cells=options.min_cells,
         cofactor=choose_cofactor(features, options),
         reason=method.reason,
     )
@@ -129,20 +133,26 @@ def _is_reducible_expression(features: Features, metric: str) -> bool:
     return features.kind == "expression" and is_wide(features) and metric in PCA_METRICS
 
 
-def _refuse_unused(options: PrepareOptions, method: Method, metric: str) -> None:
+def _refuse_unused(features: Features, options: PrepareOptions, method: str, metric: str) -> None:
     if metric == "precomputed":
         unusable = {"preprocess": options.preprocess not in ("auto", "none"), "pca": bool(options.pca)}
         flags = [flag_of(name) for name in sorted(options.given) if unusable.get(name, True)]
         if flags:
             raise DataError(f"precomputed distances cannot be preprocessed. Leave out {' and '.join(flags)}.")
     for name in LOGNORM_OPTIONS:
-        if name in options.given and method.name != "lognorm":
-            alternative = "" if method.name == "arcsinh" else ", or for counts pass --preprocess lognorm"
-            raise DataError(
-                f"{flag_of(name)} is only for lognorm, which this matrix does not get. Leave it out{alternative}."
-            )
+        if name in options.given and method != "lognorm":
+            fact = f"{flag_of(name)} is only for lognorm, which this matrix does not get"
+            raise DataError(f"{fact}. Leave it out{_way_to_lognorm(features, method)}.")
     if "pca" in options.given and options.pca and metric in EQUALITY_METRICS:
         raise DataError(f"{metric} cannot compare principal components. Pass --pca 0, or --metric cosine.")
+
+
+def _way_to_lognorm(features: Features, method: str) -> str:
+    if method == "arcsinh":
+        return ""
+    if features.has_pca and features.kind != "expression":
+        return ", or pass --use X or another matrix of counts"
+    return ", or for counts pass --preprocess lognorm"
 
 
 def _standardising(features: Features, metric: str) -> Method | None:
@@ -189,7 +199,7 @@ def _is_reduced_by_default(features: Features, options: PrepareOptions, metric: 
 
 def _suggest_alternatives(features: Features, options: PrepareOptions, metric: str, report: Report) -> None:
     """For wide data that is taken as it is."""
-    if metric not in PCA_METRICS:
+    if metric not in UNIT_SENSITIVE_METRICS:
         return
     sample = ValueSample(features)
     if metric == "euclidean" and sample.is_binary:

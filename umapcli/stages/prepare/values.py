@@ -7,10 +7,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from umapcli.artifacts import Features
+from umapcli.numerics import storage
 from umapcli.numerics.grouping import evenly_spaced
-from umapcli.numerics.rowwise import values_of
+from umapcli.numerics.rowwise import row_sums, values_of
+from umapcli.types import Matrix
 
 SAMPLE_ROWS = 200
+# Cell Ranger's name for the feature type of genes.
+GENES = "Gene Expression"
 PEAK_NAME = re.compile(r"[\w.]+[:_-]\d{3,}[-_]\d{3,}")
 MIN_PEAK_SHARE = 0.9
 # The base-2 logarithm of a count per million is below this.
@@ -27,7 +31,7 @@ class ValueSample:
     """Missing and infinite values are passed over."""
 
     def __init__(self, features: Features) -> None:
-        self._features = features
+        self._matrix = features.matrix
 
     @property
     def has_negatives(self) -> bool:
@@ -48,13 +52,16 @@ class ValueSample:
 
     @property
     def has_many_zeros(self) -> bool:
-        n_rows, n_columns = self._features.matrix.shape
+        n_rows, n_columns = self._matrix.shape
         return len(self._nonzero) <= (1 - MIN_ZERO_SHARE) * min(n_rows, SAMPLE_ROWS) * n_columns
 
     @property
     def is_counts(self) -> bool:
         """Whole, or else estimated, corrected or per million; but without a logarithm."""
-        return self.is_whole_counts or (self.is_unlogged and self.has_many_zeros)
+        if self.is_whole_counts:
+            return True
+        is_mostly_whole = not self.has_negatives and not self._is_mostly_fractional
+        return self.has_many_zeros and (self.is_unlogged or is_mostly_whole)
 
     @property
     def is_logged(self) -> bool:
@@ -73,7 +80,9 @@ class ValueSample:
 
     @cached_property
     def _fractional_share(self) -> float:
-        return np.count_nonzero(self._nonzero != np.rint(self._nonzero)) / max(len(self._nonzero), 1)
+        """Ones tell nothing: the commonest count is 1, and so is its logarithm, log2(1 + 1)."""
+        values = self._nonzero[self._nonzero != 1]
+        return np.count_nonzero(values != np.rint(values)) / max(len(values), 1)
 
     @cached_property
     def _largest(self) -> float:
@@ -81,15 +90,16 @@ class ValueSample:
 
     @cached_property
     def _nonzero(self) -> NDArray[np.float32]:
-        matrix = self._features.matrix
-        values = values_of(matrix[evenly_spaced(matrix.shape[0], SAMPLE_ROWS)])
+        values = values_of(self._matrix[evenly_spaced(self._matrix.shape[0], SAMPLE_ROWS)])
         with np.errstate(over="ignore"):
             values = values[values != 0].astype(np.float32)
         return values[np.isfinite(values)]
 
 
-def holds_counts(features: Features) -> bool:
-    return ValueSample(features).is_counts
+def row_totals(matrix: Matrix) -> NDArray[np.float64]:
+    if isinstance(matrix, np.ndarray):
+        return storage.map_rows(lambda block: block.sum(axis=1, dtype=np.float64), matrix)
+    return row_sums(matrix).values
 
 
 def are_peaks(names: list[str] | None) -> bool:

@@ -3,17 +3,14 @@
 import math
 
 import numpy as np
-from numpy.typing import NDArray
 
 from umapcli.artifacts import Features
-from umapcli.numerics import storage
-from umapcli.numerics.rowwise import row_sums
 from umapcli.options.declaring import flag_of
 from umapcli.options.groups import LOGNORM_OPTIONS, PrepareOptions
 from umapcli.options.reading import SelectOptions
 from umapcli.stages.prepare.choosing import choose_cofactor, choose_transformation, is_wide
 from umapcli.stages.prepare.recipes import COUNT_METHODS
-from umapcli.stages.prepare.values import ValueSample
+from umapcli.stages.prepare.values import GENES, ValueSample, row_totals
 from umapcli.types import Matrix
 
 # Imaging cytometry has values as small as any arcsinh, and takes a smaller cofactor than this.
@@ -33,8 +30,8 @@ def doubts(features: Features, select: SelectOptions, prepare: PrepareOptions, m
     sample = ValueSample(features)
     found = [
         _second_normalisation(sample, method, select, prepare),
-        _second_arcsinh(sample, method, choose_cofactor(features, prepare), select, prepare),
-        _empty_droplets(features, sample, select),
+        _second_arcsinh(features, sample, select, prepare) if method == "arcsinh" else "",
+        _empty_droplets(features, sample, method, select),
     ]
     return [doubt for doubt in found if doubt]
 
@@ -56,10 +53,10 @@ def _second_normalisation(sample: ValueSample, method: str, select: SelectOption
     return ""
 
 
-def _second_arcsinh(
-    sample: ValueSample, method: str, cofactor: float, select: SelectOptions, prepare: PrepareOptions
-) -> str:
-    if method != "arcsinh" or cofactor < MIN_CYTOMETER_COFACTOR or select.assumes("counts") or not sample.is_arcsinh:
+def _second_arcsinh(features: Features, sample: ValueSample, select: SelectOptions, prepare: PrepareOptions) -> str:
+    # An FCS file is judged by far more events than the sample has, and in a dim tube few of them are bright.
+    is_known_raw = select.assumes("counts") or (features.usual_cofactor is not None and not select.columns)
+    if is_known_raw or choose_cofactor(features, prepare) < MIN_CYTOMETER_COFACTOR or not sample.is_arcsinh:
         return ""
     return (
         "the values are small fractions, so they look transformed already, and arcsinh would do that again. "
@@ -72,13 +69,14 @@ def _in_place_of(options: tuple[str, ...], prepare: PrepareOptions) -> str:
     return f" without {' and '.join(flags)}" if flags else ""
 
 
-def _empty_droplets(features: Features, sample: ValueSample, select: SelectOptions) -> str:
+def _empty_droplets(features: Features, sample: ValueSample, method: str, select: SelectOptions) -> str:
     # A real cell may well have no counts among a few chosen features.
-    has_all_genes = not (select.columns or select.dims or select.feature_type not in (None, "all"))
-    is_of_cells = features.kind == "expression" and is_wide(features) and has_all_genes
-    if not is_of_cells or select.assumes("cells") or not sample.is_counts:
+    has_all_genes = not select.columns and not select.dims and select.feature_type in (None, "all", GENES)
+    is_of_cells = (features.kind == "expression" or method == "lognorm") and is_wide(features) and has_all_genes
+    if not is_of_cells or select.assumes("cells") or _most_rows_are_full(features.matrix) or not sample.is_counts:
         return ""
-    totals = np.sort(_row_totals(features.matrix))
+    totals = row_totals(features.matrix)
+    totals = np.sort(totals[np.isfinite(totals)])
     cumulative = np.cumsum(totals)
     if not len(totals) or cumulative[-1] <= 0:
         return ""
@@ -95,13 +93,11 @@ def _empty_droplets(features: Features, sample: ValueSample, select: SelectOptio
     )
 
 
-def _row_totals(matrix: Matrix) -> NDArray[np.float64]:
-    """Of the rows that have no missing value."""
+def _most_rows_are_full(matrix: Matrix) -> bool:
+    """A sparse matrix shows how many genes each row has without a pass over its values."""
     if isinstance(matrix, np.ndarray):
-        totals = storage.map_rows(lambda block: block.sum(axis=1, dtype=np.float64), matrix)
-    else:
-        totals, _ = row_sums(matrix)
-    return totals[np.isfinite(totals)]
+        return False
+    return 2 * np.count_nonzero(np.diff(matrix.indptr) >= MAX_EMPTY_COUNTS) >= matrix.shape[0]
 
 
 def _rounded_down(count: float) -> int:
