@@ -143,6 +143,64 @@ def test_two_columns_with_the_ids_are_a_doubt(cli):
     assert_joined(cli, "layout.parquet", "--data", "meta.csv", "--id", "cell")
 
 
+def save_with_index(frame, name, first):
+    """As pandas does from 0, and R from 1."""
+    frame.set_axis(np.arange(len(frame)) + first).to_csv(name)
+
+
+@pytest.mark.parametrize("first", [0, 1])
+def test_a_titled_column_of_ids_is_preferred_to_a_bare_index(cli, first):
+    layout(sample_id=NUMBERS + first).to_parquet("layout.parquet")
+    save_with_index(shuffled(metadata(subject=NUMBERS + first)), "meta.csv", first)
+    assert_joined(cli, "layout.parquet", "--data", "meta.csv")
+
+
+def test_ids_that_came_from_a_bare_index_are_not_looked_for_among_ranks(cli):
+    save_with_index(layout(), "layout.csv", 1)
+    save_with_index(metadata(rank=NUMBERS[::-1] + 1), "meta.csv", 1)
+    assert_joined(cli, "layout.csv", "--data", "meta.csv")
+
+
+def test_numbers_in_columns_of_one_name_are_preferred_to_two_bare_indexes(cli):
+    save_with_index(layout().assign(patient=NUMBERS * 7 + 300), "layout.csv", 0)
+    save_with_index(shuffled(metadata(patient=NUMBERS * 7 + 300)), "meta.csv", 0)
+    assert_joined(cli, "layout.csv", "--data", "meta.csv")
+
+
+@pytest.mark.parametrize("own_ids", [{}, {"barcode": NAMES}])
+@pytest.mark.parametrize("first", [0, 1])
+def test_a_file_with_only_a_bare_index_is_matched_by_position(cli, own_ids, first):
+    save_with_index(layout(**own_ids), "layout.csv", 1 - first)
+    save_with_index(metadata(), "meta.csv", first)
+    assert_joined(cli, "layout.csv", "--data", "meta.csv")
+    assert "Matching the rows" in cli.last.err
+
+
+@pytest.mark.parametrize("first", [0, 1])
+def test_a_bare_index_does_not_index_a_longer_file(cli, first):
+    save_with_index(layout()[10:], "layout.csv", first)
+    metadata().to_csv("meta.csv", index=False)
+    assert "has 60 rows" in cli.fails("plot", "layout.csv", "--data", "meta.csv", "-o", "p.html")
+
+
+def test_ids_of_another_kind_may_be_removed(cli):
+    layout(id=NAMES).to_parquet("layout.parquet")
+    metadata(title=[f"title{row}" for row in range(N)]).to_csv("meta.csv", index=False)
+    message = cli.fails("plot", "layout.parquet", "--data", "meta.csv", "-o", "p.html")
+    assert "'title' begins with 'title0'" in message
+    assert "remove that column" in message
+    pd.read_csv("meta.csv").drop(columns="title").to_csv("meta.csv", index=False)
+    assert_joined(cli, "layout.parquet", "--data", "meta.csv")
+
+
+@pytest.mark.parametrize("step", ["D", "6h"])
+def test_times_are_ids_however_many_zeros_they_are_written_with(cli, step):
+    times = pd.date_range("2020-01-01", periods=N, freq=step)
+    layout(id=times).to_parquet("layout.parquet")
+    shuffled(metadata(day=times)).to_csv("meta.csv", index=False)
+    assert_joined(cli, "layout.parquet", "--data", "meta.csv")
+
+
 def test_position_serves_and_is_said(cli):
     layout(id=NAMES).to_parquet("layout.parquet")
     metadata().to_csv("meta.csv", index=False)
@@ -242,6 +300,28 @@ def test_a_new_column_changes_no_row(cli, place, values):
     table.insert(place, "new", values)
     table.to_csv("data.csv", index=False)
     assert cli.json("evaluate", "out.parquet", "--data", "data.csv")["trustworthiness"] == before
+
+
+@pytest.mark.parametrize("command", [*COMMANDS, ("init", "out.graph.npz", "--init", "pca", "-o", "start.npy")])
+def test_data_is_recognised_after_another_tool_has_added_to_it_and_saved_it(cli, command):
+    table = features() / 7
+    table.to_csv("data.csv", index=False)
+    cli("run", "data.csv", *QUICK, out="out.parquet")
+    table = table.assign(last=NUMBERS / 3)[["last", *"dcba"]].assign(other=NUMBERS / 9)
+    table.to_csv("data.csv", index=False, float_format="%.15g")  # as R writes
+    cli(*command, "--data", "data.csv")
+    table[::-1].to_csv("data.csv", index=False, float_format="%.15g")
+    assert "is not the data" in cli.fails(*command, "--data", "data.csv")
+
+
+@pytest.mark.parametrize("own_ids", [{}, {"cell": NAMES}])
+def test_a_new_column_is_no_part_of_a_pca_start(cli, own_ids):
+    features(**own_ids).to_csv("data.csv", index=False)
+    graph = cli("graph", "data.csv", out="g.npz")
+    start = ("init", graph, "--init", "pca", "--data", "data.csv")
+    before = np.load(cli(*start, out="start.npy"))
+    features(**own_ids, new=NUMBERS * 1.5).to_csv("data.csv", index=False)
+    assert np.array_equal(np.load(cli(*start, out="start.npy")), before)
 
 
 def test_metadata_is_not_read_with_the_datas_options(cli):

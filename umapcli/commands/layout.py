@@ -8,6 +8,7 @@ from umapcli.artifacts import Graph
 from umapcli.commands.support.destination import Destination, check_output, is_h5ad
 from umapcli.commands.support.graph_data import GraphData, read_foreign_graph
 from umapcli.commands.support.job import Job, default_path
+from umapcli.commands.support.recorded_data import RecordedData
 from umapcli.commands.support.start import read_start
 from umapcli.errors import UsageError
 from umapcli.io import stored
@@ -45,11 +46,11 @@ def _from_graph(path: Path, options: InitCommandOptions, descent: LayoutOptions 
             raise UsageError("--init pca needs the rows themselves. Pass --data INPUT.")
         output = job.claim_output(default_path(path, "parquet" if descent else "init.npy"))
         with job.report.stage("read"):
-            graph = _read_foreign(job, path, options) if is_foreign else _read_own(job, path, options)
+            graph, recorded = (_read_foreign(job, path, options), None) if is_foreign else _read_own(job, path, options)
         pipeline.adopt(job.report, graph.lineage)
         data = None
         if data_path and (options.data or is_h5ad(output) or options.init.init == "pca"):
-            data = GraphData(job, graph, data_path, options.read)
+            data = GraphData(job, graph, data_path, options.read, recorded)
         rows = graph.rows
         if descent is None and output.suffix == ".npy":  # a start is matched with its graph by position
             rows = replace(rows, numbers=None)
@@ -74,7 +75,8 @@ def _start(job: Job, graph: Graph, data: GraphData | None, options: InitCommandO
     return pipeline.make_start(graph, options.init, seed, job.report, prepared)
 
 
-def _read_own(job: Job, path: Path, options: InitCommandOptions) -> Graph:
+def _read_own(job: Job, path: Path, options: InitCommandOptions) -> tuple[Graph, RecordedData | None]:
+    """With what its record, if it has one, says of its data."""
     if options.neighbors_key:
         raise UsageError("--neighbors-key picks a graph inside an h5ad. Leave it out.")
     if archive.kind_of(path) == "Graph":
@@ -83,8 +85,9 @@ def _read_own(job: Job, path: Path, options: InitCommandOptions) -> Graph:
         size = budget.Size(n_rows, n_values=0, n_prepared=0, k=k, n_components=options.init.n_dimensions)
         runtime.narrow(budget.limits_for(size))
     graph = stored.read_graph(path)
-    job.add_file(path, "input", selected="graph", shape=[graph.rows.count] * 2, data_sha256=graph.lineage.data_sha256)
-    return graph
+    shape = [graph.rows.count] * 2
+    record = job.add_file(path, "input", selected="graph", shape=shape, data_sha256=graph.lineage.data_sha256)
+    return graph, RecordedData.of(record) if record else None
 
 
 def _read_foreign(job: Job, path: Path, options: InitCommandOptions) -> Graph:

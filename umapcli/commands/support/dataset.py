@@ -8,6 +8,7 @@ from umapcli import digests, runtime
 from umapcli.artifacts import Features
 from umapcli.commands.support import metric as metric_files
 from umapcli.commands.support.job import Job
+from umapcli.commands.support.recorded_data import table_facts
 from umapcli.dataset import Dataset
 from umapcli.errors import UsageError
 from umapcli.io import reading, records, stored
@@ -119,6 +120,7 @@ def add_to_record(job: Job, option: str, features: Features, source: Source, req
         columns_sha256=digests.of_columns(features),
         has_ids=features.rows.ids is not None,
         read_as={"select": flatten(source.select), "purpose": request._asdict()},
+        **table_facts(features, source, request),
     )
 
 

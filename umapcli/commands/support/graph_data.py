@@ -9,6 +9,7 @@ from umapcli.artifacts import Features, Graph, Lineage
 from umapcli.commands.support import dataset
 from umapcli.commands.support.coordinates_file import open_like, places_in
 from umapcli.commands.support.job import Job, blaming
+from umapcli.commands.support.recorded_data import RecordedData
 from umapcli.errors import InputError
 from umapcli.io import reading
 from umapcli.io.formats import translating
@@ -25,14 +26,17 @@ from umapcli.types import Matrix
 class GraphData:
     """--data, checked to hold the graph's rows. Its matrix is read only if something needs it."""
 
-    def __init__(self, job: Job, graph: Graph, path: Path, read: ReadOptions) -> None:
+    def __init__(self, job: Job, graph: Graph, path: Path, read: ReadOptions, recorded: RecordedData | None) -> None:
+        """`recorded` is what the graph's record says of its data."""
         self.job = job
         self.graph = graph
         self.path = path
+        self.recorded = recorded
         self.source = open_like(path, graph.lineage.options | {"keep": None}, graph.rows, read)
         self.metric = str(graph.lineage.parameters.get("metric", "euclidean"))
         reserved = (graph.lineage.parameters.get("target"), *graph.rows.kept)
-        self.request = dataset.request_for(self.metric, target=None)._replace(reserved=reserved)
+        columns = recorded.columns_in(self.source) if recorded else None
+        self.request = dataset.request_for(self.metric, target=None)._replace(reserved=reserved, features=columns)
         job.use(self.source)
         if graph.rows.ids is None:
             self._check_is_unchanged()
@@ -42,9 +46,8 @@ class GraphData:
     @cached_property
     def features(self) -> Features:
         report = self.job.report
-        return reading.read_features(
-            self.source, reading.choose(self.source, self.request, report), self.request, report
-        )
+        choice = reading.choose(self.source, self.request, report)
+        return reading.read_features(self.source, choice, self.request, report)
 
     def prepared(self) -> Matrix:
         """The matrix that the graph was built from, in the graph's order."""
@@ -73,6 +76,8 @@ class GraphData:
     def _check_is_unchanged(self) -> None:
         is_foreign_graph = not self.graph.lineage.options
         if is_foreign_graph or self.features.sha256 == self.graph.lineage.data_sha256:
+            return
+        if self.recorded and self.recorded.describes(self.features):
             return
         if self.graph.rows.ids is None or self.features.rows.ids is None:
             raise InputError(

@@ -63,14 +63,14 @@ def join(layout: CoordinatesFile, data: Source, has_changed: bool, report: Repor
     """`has_changed` says that this should be the embedded data, and that by the record it is not."""
     parties = Parties(offering=data.name, wanting=str(layout.path))
     found = _match(layout, data, parties, subset)
-    if found.basis != "id":
-        if has_changed:
-            raise parties.error(
-                f"is not the data that {layout.path} was made from: by the record, its rows or their order have "
-                "changed, and there are no ids to match",
-                "Use the data as it was, or embed it again.",
-            )
-        _check_length(layout, data, found, parties)
+    if has_changed and found.basis != "id":
+        raise parties.error(
+            f"is not the data that {layout.path} was made from: by the record, its rows or their order have "
+            "changed, and there are no ids to match",
+            "Use the data as it was, or embed it again.",
+        )
+    if found.id_name is None and _is_of_all_rows(layout) and not data.select.takes_subset:
+        _check_length(layout, data, parties)
     if found.basis != "id" or found.id_name != layout.coordinates.rows.id_name:
         report.note(parties.describe(found))
     is_our_text = formulas.may_be_defused(data.path) and data.has_column("umap_1")
@@ -115,12 +115,22 @@ def _match(layout: CoordinatesFile, data: Source, parties: Parties, subset: Plac
     return matching.match(wanted, Searchable(rows_of(data), data), parties, subset)
 
 
-def _check_length(layout: CoordinatesFile, data: Source, found: Match, parties: Parties) -> None:
+def _is_of_all_rows(layout: CoordinatesFile) -> bool:
+    """By its record; or else because its rows are counted, and not with our own row numbers, which a filter keeps."""
+    if recorded := layout.recorded_data:
+        return not (recorded.select.get("where") or recorded.select.get("drop_invalid"))
+    from umapcli.io.joining import ids
+
+    rows = layout.coordinates.rows
+    if rows.ids is None or not ids.count_the_rows(rows.ids):
+        return False
+    return not layout.source.has_column(rows.id_name) or str(rows.label(0)) != "0"
+
+
+def _check_length(layout: CoordinatesFile, data: Source, parties: Parties) -> None:
     """Row numbers would index a longer file too, but its rows are then not those of the data."""
-    recorded = layout.recorded_data
     n_rows = layout.coordinates.rows.count
-    is_whole = recorded is not None and not (recorded.select.get("where") or recorded.select.get("drop_invalid"))
-    if is_whole and found.id_name is None and not data.select.takes_subset and data.n_rows() != n_rows:
+    if data.n_rows() != n_rows:
         raise parties.error(f"has {counted(data.n_rows(), 'row')}, but {layout.path} has {n_rows:,}")
 
 

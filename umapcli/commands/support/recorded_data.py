@@ -1,10 +1,12 @@
 """The data that a layout was made from, as its record describes it."""
 
-from collections.abc import Iterator
+import hashlib
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
+
+import numpy as np
 
 from umapcli import digests
 from umapcli.artifacts import Features
@@ -12,8 +14,10 @@ from umapcli.errors import InputError, UsageError
 from umapcli.io import reading
 from umapcli.io.formats import translating
 from umapcli.io.records import Record
+from umapcli.io.records.rereading import recorded_reading
 from umapcli.io.selecting.rows import EVERYTHING_ELSE
 from umapcli.io.source import MatrixChoice, MatrixRequest, Source, names_like
+from umapcli.numerics import storage
 from umapcli.options.declaring import split_names
 from umapcli.options.reading import ReadOptions, SelectOptions
 from umapcli.options.values import flatten, inherit
@@ -21,9 +25,8 @@ from umapcli.report import Report
 from umapcli.stages.validate import Intent
 from umapcli.types import JsonDict
 
-# A table that has gained columns is read again without them. So many values are read to find out which they are.
-MAX_TRIED_VALUES = 20_000_000
-MAX_TRIES = 64
+# A record names a table's features if they are at most this many.
+MAX_NAMED_COLUMNS = 1000
 # With the original gone, a table of another name is taken for it if it has as many features, and at least these.
 MIN_TELLING_WIDTH = 8
 
@@ -35,6 +38,8 @@ class RecordedData(NamedTuple):
     width: int
     has_ids: bool
     sha256: str
+    rounded_sha256: str | None
+    columns: list[str] | None  # of a wide table
     select: JsonDict
     request: MatrixRequest
 
@@ -51,7 +56,7 @@ class RecordedData(NamedTuple):
 
     @classmethod
     def _of_entry(cls, stage: Record, entry: JsonDict) -> "RecordedData":
-        request = entry["read_as"]["purpose"]
+        select, request = recorded_reading(stage, entry)
         return cls(
             place=stage.place_of(entry),
             format=entry["format"],
@@ -59,14 +64,10 @@ class RecordedData(NamedTuple):
             width=entry["shape"][1],
             has_ids=entry["has_ids"],
             sha256=entry["data_sha256"],
-            select=stage.with_moved_files(entry["read_as"]["select"]),
-            request=MatrixRequest(
-                accepts_pca=request["accepts_pca"],
-                is_precomputed=request["is_precomputed"],
-                reserved=tuple(request["reserved"]),
-                features=request["features"],
-                selection=entry["selected"],
-            ),
+            rounded_sha256=entry.get("rounded_sha256"),
+            columns=entry.get("columns"),
+            select=select,
+            request=request._replace(target=None, selection=entry["selected"]),
         )
 
     @property
@@ -82,11 +83,24 @@ class RecordedData(NamedTuple):
         return open_without_missing_id(path, replace(inherit(given, self.select), keep=None))
 
     def request_for(self, source: Source) -> MatrixRequest:
-        """Neither the columns that were kept nor the other vector columns were embedded."""
+        """For the columns that were embedded, which were neither those kept nor the other vector columns."""
         kept = columns_named_by(self.select.get("keep"), source)
         with translating(source.path):
             others = [info.name for info in source.candidates() if info.name != self.selection]
-        return self.request._replace(reserved=(*self.request.reserved, *kept, *others))
+        return self.request._replace(
+            reserved=(*self.request.reserved, *kept, *others), features=self.request.features or self.columns_in(source)
+        )
+
+    def columns_in(self, source: Source) -> list[str] | None:
+        """Those that were embedded, if the source has them all, whatever else it has gained."""
+        return self.columns if self.columns and set(self.columns) <= set(source.column_names()) else None
+
+    def describes(self, features: Features) -> bool:
+        """Whether these are the very same rows in the same order."""
+        ids = features.rows.ids if self.has_ids else None
+        if digests.of_data(features.matrix, features.neighbor_indices, ids) == self.sha256:
+            return True
+        return self.rounded_sha256 is not None and self.rounded_sha256 == _rounded_digest(features)
 
     def open_if_same(self, path: Path, given: SelectOptions) -> Source | None:
         """The file, if it is this data or an edited copy of it, and not merely a table about the same rows."""
@@ -100,23 +114,25 @@ class RecordedData(NamedTuple):
 
     def read_unchanged(self, source: Source, report: Report, intent: Intent | None = None) -> Features | None:
         """The features, if the source still has the very same rows in the same order."""
-        with suppress(InputError):
-            for request in self._requests_to_try(source):
-                with suppress(InputError):
-                    attempt = Report()
-                    choice = reading.choose(source, request, attempt)._replace(doubts=())
-                    features = reading.load_features(source, choice, request, attempt, intent)
-                    ids = features.rows.ids if self.has_ids else None
-                    if digests.of_data(features.matrix, features.neighbor_indices, ids) == self.sha256:
-                        for note in attempt.diagnostics["notes"]:
-                            report.note(note)
-                        return features
-        return None
+        attempt = Report()
+        try:
+            request = self._without_new_columns(source)
+            choice = reading.choose(source, request, attempt)._replace(doubts=())
+            features = reading.load_features(source, choice, request, attempt, intent)
+        except InputError:
+            return None
+        if not self.describes(features):
+            return None
+        for note in attempt.diagnostics["notes"]:
+            report.note(note)
+        return features
 
     def _choose(self, source: Source) -> MatrixChoice:
         return reading.choose(source, self.request_for(source), Report())
 
     def _resembles(self, source: Source) -> bool:
+        if self.columns:
+            return self.columns_in(source) is not None
         choice = self._choose(source)
         if choice.candidate.name != self.selection:
             return False
@@ -128,18 +144,40 @@ class RecordedData(NamedTuple):
         has_same_name = source.path is not None and source.path.name == self.place.name
         return choice.candidate.shape[1] == self.width and (has_same_name or self.width >= MIN_TELLING_WIDTH)
 
-    def _requests_to_try(self, source: Source) -> Iterator[MatrixRequest]:
-        """A record does not name the columns. New ones are looked for at the end, at the start, and then between."""
+    def _without_new_columns(self, source: Source) -> MatrixRequest:
+        """Where the record does not name the columns, new ones are taken to be the last."""
         request = self.request_for(source)
-        choice = self._choose(source)
-        columns = choice.columns or []
-        n_new = len(columns) - self.width
-        if n_new <= 0 or source.select.dims or source.select.unpack_bits:
-            yield request
-            return
-        n_tries = min(MAX_TRIES, MAX_TRIED_VALUES // (choice.candidate.shape[0] * self.width))
-        for start in [self.width, 0, *range(1, self.width)[:n_tries]]:
-            yield request._replace(features=columns[:start] + columns[start + n_new :])
+        if request.features or source.select.dims or source.select.unpack_bits:
+            return request
+        columns = self._choose(source).columns or []
+        return request._replace(features=columns[: self.width]) if len(columns) > self.width else request
+
+
+def table_facts(features: Features, source: Source, request: MatrixRequest) -> JsonDict:
+    """For a record: what lets a wide table be recognised after another tool has added to it and saved it again."""
+    select = source.select
+    names = features.names
+    if features.kind != "table" or not names or select.transpose or select.unpack_bits:
+        return {}
+    facts: JsonDict = {}
+    if len(names) <= MAX_NAMED_COLUMNS and not (select.dims or request.is_precomputed):
+        facts["columns"] = names
+    if features.rows.ids is None and features.matrix.dtype == np.float64:
+        facts["rounded_sha256"] = _rounded_digest(features)
+    return facts
+
+
+def _rounded_digest(features: Features) -> str | None:
+    """Of the values as float32. pandas, R and spreadsheets all change the last digits of a float64 in a text file."""
+    matrix = features.matrix
+    if not isinstance(matrix, np.ndarray):
+        return None
+
+    def hash_block(rows: slice) -> bytes:
+        with np.errstate(over="ignore"):
+            return hashlib.sha256(np.ascontiguousarray(matrix[rows], np.float32).data).digest()
+
+    return hashlib.sha256(b"".join(storage.each_row_block(hash_block, matrix))).hexdigest()
 
 
 def columns_named_by(keep: str | None, source: Source) -> list[str]:

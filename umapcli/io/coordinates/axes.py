@@ -23,9 +23,9 @@ METHODS = {
     "PHATE": r"phate",
     PCA: r"(?<![a-z])pca?(?![a-z])",
 }
-# umap_1, UMAP2, X_umap-0, tsne.x, x_umap, or a bare y.
+# umap_1, UMAP2, X_umap[0], tsne.x, x_umap, or a bare y.
 AXIS_PATTERNS = (
-    re.compile(r"(?P<stem>.*?)[ _.-]?(?P<axis>[0-9]{1,4})"),
+    re.compile(r"(?P<stem>.*?)[ _.-]?[(\[]?(?P<axis>[0-9]{1,4})[)\]]?"),
     re.compile(r"(?P<stem>.*?)[ _.-]?(?P<axis>[xyz])", re.IGNORECASE),
     re.compile(r"(?P<axis>[xyz])[ _.-](?P<stem>.+)", re.IGNORECASE),
 )
@@ -214,6 +214,7 @@ def columns_in_doubt(source: Source, fact: str) -> InputError:
     candidates = list(dict.fromkeys(axes.matrix or ",".join((axes.columns or [])[: len(LETTERS)]) for axes in in_order))
     choice = _default_choice(source)
     numeric = choice.columns if choice and choice.columns else []
+    numeric = sorted(numeric, key=lambda name: not _mentions(name, UMAP))
     if candidates:
         remedy = f"--axes one of: {offered(candidates)}"
     elif len(numeric) > 1:

@@ -1,5 +1,6 @@
 """Finding the columns by which two files name the same rows."""
 
+import re
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
@@ -20,6 +21,8 @@ from umapcli.types import Column
 MAX_SEARCHED_COLUMNS = 100
 # A column that holds this share of the ids is taken for them, and so the rest are reported as lacking.
 MIN_SHARE_HELD = 0.5
+# What an index without a title is called in a file.
+UNTITLED = re.compile(r"$|Unnamed|__index")
 
 
 class SharedIds(NamedTuple):
@@ -49,6 +52,14 @@ class Searchable:
         return self.named_by(name).ids_or_numbers()
 
     @cached_property
+    def has_bare_index(self) -> bool:
+        """Whether its ids are the untitled count of the rows that pandas and R save with any table."""
+        rows = self.rows
+        if rows.ids is None or self.source is None or self.source.has_column(rows.id_name):
+            return False
+        return ids.count_the_rows(rows.ids)
+
+    @cached_property
     def names(self) -> list[str]:
         """None at all if the user has said which column names the rows."""
         source = self.source
@@ -59,6 +70,8 @@ class Searchable:
         names = source.column_names()
         with translating(source.path):
             skipped = {*self._skipped, *(info.name for info in source.candidates())}
+            if self.has_bare_index:
+                skipped.update(filter(UNTITLED.match, names))
             if len(names) > MAX_SEARCHED_COLUMNS:
                 with suppress(InputError):
                     skipped.update(source.choose(MatrixRequest()).columns or [])
@@ -88,6 +101,8 @@ def shared_ids(wanted: Searchable, other: Searchable) -> SharedIds | None:
             named = wanted.named_by(name)
             if ids.could_name_rows(wanted.column(name)) and (holder := holder_of(named, other)):
                 return SharedIds(wanted=named, other=holder)
+            if name in other.names and _are_serial_numbers(named) and _names_each(named, other.named_by(name)):
+                return SharedIds(wanted=named, other=other.named_by(name))
     if has_ids and may_be_row_numbers(wanted.rows):
         holder = holder_of(wanted.rows, other)
         if holder and not _differ_only_in_base(wanted.rows, holder):
@@ -105,13 +120,25 @@ def may_be_row_numbers(rows: Rows) -> bool:
 
 def holder_of(named: Rows, other: Searchable) -> Rows | None:
     """The other file's rows, named by the column that holds these ids, or most of them."""
-    likely = [other.rows] if other.rows.ids is not None else []
-    if likely and _n_held(named, other.rows) == named.count:
+    if not other.has_bare_index:
+        return _best_column(named, other, likely=[] if other.rows.ids is None else [other.rows])
+    # A bare index holds any small numbers, so it yields to a titled column, unless the ids came from such an index.
+    index_holds_all = _n_held(named, other.rows) == named.count
+    if index_holds_all and named.id_name == other.rows.id_name:
         return other.rows
+    titled = _best_column(named, other, likely=[])
+    if titled and (not index_holds_all or _names_each(named, titled)):
+        return titled
+    return other.rows if index_holds_all else None
+
+
+def _best_column(named: Rows, other: Searchable, likely: list[Rows]) -> Rows | None:
+    """The `likely` ones, and one with the ids' own name, are tried before any other is read."""
     if named.id_name in other.names:
-        likely.append(other.named_by(named.id_name))
-        if _n_held(named, likely[-1]) == named.count:
-            return likely[-1]
+        likely = [*likely, other.named_by(named.id_name)]
+    for candidate in likely:
+        if _n_held(named, candidate) == named.count:
+            return candidate
     names = other.names_to_search(for_fractions=ids.are_fractions(named.ids_or_numbers()))
     candidates = likely + [other.named_by(name) for name in names if name != named.id_name]
     counts = [_n_held(named, candidate) for candidate in candidates]
@@ -123,6 +150,16 @@ def holder_of(named: Rows, other: Searchable) -> Rows | None:
         if count >= enough and not _is_tally(candidate.ids_or_numbers()):
             return candidate
     return None
+
+
+def _names_each(named: Rows, other: Rows) -> bool:
+    return _n_held(named, other) == named.count and not ids.has_repeats(other.ids_or_numbers())
+
+
+def _are_serial_numbers(rows: Rows) -> bool:
+    """Distinct whole numbers that are too large to be ranks."""
+    column = rows.ids_or_numbers()
+    return ids.whole_numbers(column) is not None and _has_telling_ids(rows) and not ids.has_repeats(column)
 
 
 def _n_held(named: Rows, other: Rows) -> int:

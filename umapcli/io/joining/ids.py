@@ -13,6 +13,9 @@ from umapcli.types import Column
 MISSING = -1
 # Up to 18 digits, which always fit in 64 bits.
 WHOLE_NUMBER = r"^(0|-?[1-9][0-9]{0,17})(\.0+)?$"
+DATE = r"\d{4}-\d\d-\d\d"
+# What a writer may add to a date or a time: midnight, or a fraction of a second that is zero.
+NEEDLESS_TIME = r"[ T]00:00:00(\.0+)?$|\.0+$"
 # Up to here a float64 holds every whole number.
 MAX_EXACT_FLOAT = 2**53
 
@@ -58,6 +61,12 @@ def could_name_rows(column: Column) -> bool:
     return is_text and not has_repeats(column) and arrow.as_numbers(column) is None
 
 
+def count_the_rows(column: Column) -> bool:
+    """In order, from 0 or from 1."""
+    numbers = whole_numbers(column)
+    return numbers is not None and numbers[0] in (0, 1) and bool((np.diff(numbers) == 1).all())
+
+
 def are_fractions(column: Column) -> bool:
     return whole_numbers(column) is None and arrow.as_numbers(column) is not None
 
@@ -97,9 +106,11 @@ def _as_keys(column: Column) -> Column:
 
 
 def _plainly_spelled(texts: Column) -> Column:
-    """Without what saving a file adds: the ' before a formula, and the .0 after a whole number."""
+    """Without what saving a file adds: the ' before a formula, and zeros after a whole number or a date."""
     import pyarrow.compute as pc
 
+    if re.match(DATE, texts[0].as_py() or ""):
+        texts = pc.replace_substring_regex(texts, NEEDLESS_TIME, "")
     return pc.replace_substring_regex(formulas.restore(texts), WHOLE_NUMBER, r"\1")
 
 

@@ -62,13 +62,13 @@ def match(wanted: "Searchable", offered: "Searchable", parties: Parties, subset:
     ours = wanted.rows
     theirs = offered.rows
     both_have_ids = ours.ids is not None and theirs.ids is not None
-    if both_have_ids and not id_search.may_be_row_numbers(ours):
+    if both_have_ids and not (id_search.may_be_row_numbers(ours) or offered.has_bare_index):
         with suppress(InputError):  # another column may still hold them
             return _by_id(ours, theirs, parties)
     shared = id_search.shared_ids(wanted, offered)
     if shared:
         return _by_id(shared.wanted, shared.other, parties)
-    if both_have_ids and not _may_go_by_numbers(ours, theirs):
+    if both_have_ids and not (_may_go_by_numbers(ours, theirs) or _is_only_numbered(offered)):
         return _by_id(ours, theirs, parties)  # which says what is lacking
     if _holds_row_numbers(theirs, ours):
         return _by_id(ours, theirs, parties)._replace(basis="row number")
@@ -99,7 +99,11 @@ def _by_id(wanted: Rows, offered: Rows, parties: Parties) -> Match:
     is_lacking = places == ids.MISSING
     if is_lacking.any():
         example = wanted.describe(int(is_lacking.argmax()))
-        raise parties.error(f"lacks {is_lacking.sum():,} of the rows of {parties.wanting}, such as {example}")
+        fact = f"lacks {is_lacking.sum():,} of the rows of {parties.wanting}, such as {example}"
+        if not is_lacking.all():
+            raise parties.error(fact)
+        remedy = "Spell the ids alike; or, if the rows are in one order, remove that column to match by position."
+        raise parties.error(f"{fact}; its {offered.id_name!r} begins with {offered.label(0)!r}", remedy)
     if _unless_in_order(places, offered) is None:
         return Match(None, "id", offered.id_name)
     n_uses = np.bincount(places, minlength=offered.count)
@@ -136,6 +140,13 @@ def _may_go_by_numbers(wanted: Rows, offered: Rows) -> bool:
 
     has_numbers = may_be_row_numbers(wanted) or may_be_row_numbers(offered)
     return has_numbers and _by_row_number(wanted, offered) is not None
+
+
+def _is_only_numbered(file: "Searchable") -> bool:
+    """Whether nothing but a bare index names its rows."""
+    from umapcli.io.joining import ids
+
+    return file.has_bare_index and not any(ids.could_name_rows(file.column(name)) for name in file.names_to_search())
 
 
 def _holds_row_numbers(offered: Rows, wanted: Rows) -> bool:

@@ -36,8 +36,9 @@ class Agreement(enum.IntEnum):
 
 def compare(record: Record, entry: JsonDict, path: Path) -> Agreement:
     """With the data as this release reads it under the recorded options."""
-    select, request = _recorded_reading(record, entry)
-    return _agreement(_load(reading.open_source(path, select), request), entry)
+    options, request = recorded_reading(record, entry)
+    source = reading.open_source(path, inherit(SelectOptions(), options))
+    return _agreement(_load(source, request), entry)
 
 
 def compare_other_readings(record: Record, entry: JsonDict, path: Path) -> Agreement:
@@ -52,12 +53,12 @@ def compare_other_readings(record: Record, entry: JsonDict, path: Path) -> Agree
     return best
 
 
-def _recorded_reading(record: Record, entry: JsonDict) -> tuple[SelectOptions, MatrixRequest]:
+def recorded_reading(record: Record, entry: JsonDict) -> tuple[JsonDict, MatrixRequest]:
+    """The options that the data was read with, by name, and what was asked of it."""
     recorded = entry["read_as"]
-    select = record.with_moved_files(recorded["select"])
     purpose = record.with_moved_files(recorded["purpose"])
     known = {name: value for name, value in purpose.items() if name in MatrixRequest._fields}
-    return inherit(SelectOptions(), select), MatrixRequest(**known)
+    return record.with_moved_files(recorded["select"]), MatrixRequest(**known)
 
 
 def _load(source: Source, request: MatrixRequest) -> Features:
@@ -71,7 +72,8 @@ def _agreement(features: Features, entry: JsonDict) -> Agreement:
 
 
 def _other_readings(record: Record, entry: JsonDict, path: Path) -> Iterator[Features]:
-    select, request = _recorded_reading(record, entry)
+    options, request = recorded_reading(record, entry)
+    select = inherit(SelectOptions(), options)
     request = request._replace(selection=entry["selected"])
     for choice in (select, replace(select, feature_type=select.feature_type or "all")):
         with suppress(InputError, UsageError):
