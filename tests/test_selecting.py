@@ -397,3 +397,13 @@ def test_text_that_is_numbers_is_interpreted_as_they_would_be():
     assert interpret("2", "10", kind="continuous").tolist() == [2, 10]
     with pytest.raises(DataError):
         interpret("2", "many", kind="continuous")
+
+
+@pytest.mark.parametrize(
+    "test, rows",
+    [("ok=true", [0, 3]), ("ok!=FALSE", [0, 3]), ("seen=2024-01-02", [1]), ("seen<=2024-01-02", [0, 1])],
+)
+def test_truth_values_and_times_in_text_are_tested_by_their_meaning(cli, test, rows):
+    seen = pd.to_datetime(["2024-01-01 09:30", "2024-01-02 00:00", None, "2024-01-03 00:00"])
+    frame_of(normal(4, 2), ok=[True, False, None, True], seen=seen).to_csv("t.csv")
+    assert ids_of(read("t.csv", where=test, keep="ok")) == rows

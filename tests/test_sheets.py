@@ -99,3 +99,8 @@ def test_a_near_miss_is_refused_and_its_correction_works(cli, column, meant):
 def test_a_faulty_sheet_is_refused_before_any_work(cli, text, fact, code):
     SHEET.write_text(text)
     assert fact in cli.fails("batch", "--sheet", SHEET, "-o", "out", code=code)
+
+
+def test_usual_remarks_are_no_slips_of_the_hand():
+    FRAME.assign(n_cells=[8000, 9000], user="kim").to_csv(SHEET)
+    assert samples() == EXPECTED

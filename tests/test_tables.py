@@ -116,8 +116,9 @@ def test_plink_genotypes():
         (measurements(step=COUNTER % 300), ["step"]),
         (frame_of((MATRIX > 0).astype(int), subject=drawn(1000, 9000)[COUNTER // 4]), ["subject"]),
         (frame_of(MATRIX, price=(10**7 * np.exp(MATRIX[:, 0] + COUNTER / 999)).astype(int)), ["price"]),
+        (measurements(subject=drawn(10_000, 90_000)[COUNTER // 4]), ["subject"]),
     ],
-    ids=["batch", "two", "lone code", "restarting count", "repeated ids", "distinct and first"],
+    ids=["batch", "two", "lone code", "restarting count", "repeated ids", "distinct and first", "scattered repeats"],
 )
 def test_whole_numbers_in_doubt_are_refused_with_options_that_work(cli, suffix, frame, doubtful):
     path = saved(frame, suffix)
@@ -277,8 +278,9 @@ def test_real_text_cytometry_and_chemistry(cli, shared):
         measurements(rare_word=(COUNTER == 7) * 1.0),
         frame_of(np.c_[MATRIX, COUNTER % 2]),
         frame_of(np.c_[COUNTER % 3, COUNTER % 5, np.exp(8 + MATRIX[:, 0]).astype(int) // 10, COUNTER % 7]),
+        frame_of(np.c_[COUNTER % 3, COUNTER % 5, COUNTER % 4]).assign(pay=np.exp(10 + MATRIX[:, 0]).astype(int)),
     ],
-    ids=["long and heaped", "whole floats", "whole floats in a family", "one abundant taxon"],
+    ids=["long and heaped", "whole floats", "whole floats in a family", "one abundant taxon", "beside a survey"],
 )
 def test_unusual_measurements_are_features(suffix, frame):
     found = features_of(saved(frame, suffix))
@@ -307,3 +309,13 @@ def test_categories_that_spell_numbers_are_no_features():
         features_of(saved(frame_of(MATRIX, dose=pd.Categorical(["0.5", "1.0"] * (N // 2))), "parquet")).names
         == FEATURES
     )
+
+
+def test_a_running_number_with_a_late_letter_names_the_rows():
+    samples = [*map(str, range(N - 1)), "17b"]
+    assert features_of(saved(frame_of(MATRIX, sample=samples), "csv")).rows.ids.to_pylist() == samples
+
+
+def test_use_is_not_ignored_beside_columns(cli):
+    path = saved(frame_of(MATRIX), "csv")
+    assert "Leave one out" in cli.fails("run", path, "--use", "x0", "--columns", "x1,x2", code=2)

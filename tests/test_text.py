@@ -301,3 +301,18 @@ def test_text_that_is_no_table_is_refused(cli, content, fact):
 def test_rows_have_their_line_numbers():
     path = written('name;input\n\na;"x\ny"\nb;p,q\n')
     assert list(delimited.rows(path)) == [(1, ["name", "input"]), (3, ["a", "x\ny"]), (5, ["b", "p,q"])]
+
+
+def test_an_empty_row_among_bare_numbers_keeps_its_place(cli):
+    frame = pd.DataFrame(MATRIX).add_prefix("x")
+    frame.loc[5] = np.nan
+    path = written(frame.to_csv(index=False) + ",,\n,,\n")
+    assert "row 5 " in cli.follow("run", path, *QUICK, "-o", "out.csv")
+    assert pd.read_csv("out.csv")["id"].tolist() == [row for row in range(N) if row != 5]
+
+
+def test_a_stray_quote_in_the_very_first_field():
+    lines = [f"w{at}\t{row[0]}\t{row[1]}\tend" for at, row in enumerate(MATRIX)]
+    lines[0] = '"' + lines[0]
+    lines[30] += '"'
+    assert np.array_equal(features_of(written("\n".join(lines), "t.tsv")).matrix, MATRIX[:, :2])

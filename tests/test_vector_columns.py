@@ -33,6 +33,7 @@ SPELLINGS = {
     "commas": lambda row: between(row, ","),
     "spaces": lambda row: between(row, " "),
     "semicolons": lambda row: between(row, ";"),
+    "a comma after each": lambda row: between(row, ",") + ",",
 }
 
 
@@ -174,3 +175,18 @@ def test_the_answers_of_an_embedding_service():
     found = features_of(written(lines, "t.jsonl"))
     assert found.selection == "response.body.data.embedding"
     assert np.array_equal(found.matrix, MATRIX)
+
+
+def test_a_list_of_one_vector_beside_half_an_emoji():
+    lines = "".join(json.dumps({"n": 1.5, "text": "cut \ud83d", "v": [row]}) + "\n" for row in MATRIX.tolist())
+    found = features_of(written(lines, "t.jsonl"), keep="text")
+    assert np.array_equal(found.matrix, MATRIX)
+    assert found.rows.kept["text"][0].as_py() == r"cut \ud83d"
+
+
+@pytest.mark.parametrize("kind", [pa.binary(), pa.binary(3), pa.binary_view()])
+def test_bits_packed_in_a_binary_column(cli, kind):
+    packed = [row.tobytes() for row in np.packbits(MATRIX > 0, axis=1)]
+    pq.write_table(pa.table({"name": named("m", N), "fp": pa.array(packed, kind)}), "t.parquet", row_group_size=25)
+    assert "--unpack-bits" in cli.follow("run", "t.parquet", *QUICK)
+    assert np.array_equal(features_of("t.parquet", unpack_bits=True).matrix, MATRIX > 0)

@@ -99,8 +99,7 @@ def as_numbers(column: Column) -> NDArray[np.float64] | None:
     import pyarrow.compute as pc
 
     texts = pc.utf8_trim_whitespace(as_text(column))
-    marks = as_text(from_strings([mark.encode() for mark in MISSING_MARKS]))
-    is_present = pc.and_(texts.is_valid(), pc.invert(pc.is_in(pc.ascii_lower(texts), marks.chunk(0))))
+    is_present = without_missing_marks(texts).is_valid()
     try:
         present = to_numpy(texts.filter(is_present).cast(pa.float64()))
     except pa.ArrowInvalid:
@@ -108,6 +107,14 @@ def as_numbers(column: Column) -> NDArray[np.float64] | None:
     numbers = np.full(len(column), np.nan)
     numbers[to_mask(is_present)] = present
     return numbers if len(present) else None
+
+
+def without_missing_marks(texts: Column) -> Column:
+    """With null in place of each."""
+    import pyarrow.compute as pc
+
+    marks = from_strings([mark.encode() for mark in MISSING_MARKS]).cast(texts.type)
+    return pc.if_else(pc.is_in(pc.ascii_lower(texts), marks.chunk(0)), pa.nulls(1, texts.type)[0], texts)
 
 
 def to_bytes(columns: dict[str, Column]) -> NDArray[np.uint8]:

@@ -25,7 +25,7 @@ MAX_EXAMPLES = 8
 
 
 def rows_meeting(column: Column, condition: Condition) -> NDArray[np.bool_]:
-    column = arrow.decoded(column)
+    column = _interpreted(arrow.decoded(column), condition.value.strip())
     if column.type.num_fields:
         raise DataError(f"column {condition.column!r} holds {column.type}, which --where cannot test. Name another.")
     numbers = arrow.as_numbers(column)
@@ -47,6 +47,19 @@ def describe_values(column: Column) -> str:
     if numbers is None or len(distinct) <= MAX_EXAMPLES:
         return listed(distinct.to_pylist(), MAX_EXAMPLES)
     return f"numbers from {np.nanmin(numbers):g} to {np.nanmax(numbers):g}"
+
+
+def _interpreted(column: Column, value: str) -> Column:
+    """Text that spells truth values or times is tested as those are in a format with types."""
+    is_truth_value = value.lower() in ("true", "false")
+    if not arrow.is_text(column.type) or not (is_truth_value or ISO_DATE.fullmatch(value)):
+        return column
+    kind = pa.bool_() if is_truth_value else pa.timestamp("ns")
+    try:
+        arrow.typed_value(value, kind)
+        return arrow.without_missing_marks(arrow.as_text(column)).cast(kind)
+    except pa.ArrowInvalid:
+        return column
 
 
 def _equal_to_any(column: Column, numbers: NDArray | None, value: str) -> NDArray[np.bool_]:

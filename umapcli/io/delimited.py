@@ -75,15 +75,18 @@ def read_lines(path: Path, skipped: int = 0) -> Iterator[Line]:
         raise InputError(f"{path}: not UTF-8 text. Save it again as UTF-8 (in Excel, 'CSV UTF-8').") from error
 
 
-def split_rows(lines: Iterable[Line], separator: str, width: int = 0) -> Iterator[Row]:
+def split_rows(lines: Iterable[Line], separator: str, width: int = 0, with_empty: bool = False) -> Iterator[Row]:
     """A quote that starts a field protects separators and line breaks. Any other quote is an ordinary character.
 
-    `width` is the number of fields that the first row should have, if that is known.
+    `width` is the number of fields that the first row should have, if that is known. Blank lines are skipped, and
+    without `with_empty` so are rows of empty fields.
     """
     queue = _LineQueue(lines)
     padding = separator + " \t\r\n"
     for line in queue:
         if not line.text.lstrip(padding):
+            if with_empty and separator != " " and line.text.count(separator) == width - 1 > 0:
+                yield Row(line.number, [""] * width)
             continue
         fields = split_line(line.text, separator)
         if '"' in line.text:
@@ -224,7 +227,8 @@ def _settle_quotes(line: Line, fields: list[str], queue: _LineQueue, separator: 
     if _take_quoted_lines(taken, queue, separator):
         texts = [text for _, text in taken]
         joined = split_line("".join(texts), separator)
-        is_stray = are_rows(texts, separator) if len(joined) == len(fields) else len(fields) == width
+        does_width_tell = width and len(joined) != len(fields)
+        is_stray = len(fields) == width if does_width_tell else are_rows(texts, separator)
         if not is_stray:
             return joined
     queue.put_back(taken[1:])

@@ -28,6 +28,8 @@ EMPTY_OPTION_CELLS = (*EMPTY_CELLS, "NA", "N/A", "#N/A")
 DECIMAL_COMMA = re.compile(r"(?![1-9]\d*,\d{3}$)\d+,\d+([eE][-+]?\d+)?")
 # A column this like an option's name, on a scale up to 1, is taken for a slip of the hand.
 NEAR_MISS = 0.75
+# These are as close to --min-cells and --use, but are what sheets often say of a sample.
+USUAL_REMARKS = ("n_cells", "user")
 # What umap-learn and scanpy call some options.
 OTHER_NAMES = {"random_state": "seed", "n_pcs": "pca", "use_rep": "use", "init_pos": "init", "maxiter": "n_epochs"}
 
@@ -78,7 +80,8 @@ def _check_header(path: Path, header: list[str]) -> None:
         if name in COMMAND_LINE_OPTIONS:
             raise UsageError(f"{path}: a sheet cannot set the option {name!r}. Remove that column, or rename it.")
         close = difflib.get_close_matches(name, sorted(SAMPLE_OPTIONS), n=1, cutoff=NEAR_MISS)
-        if meant := OTHER_NAMES.get(name) or next(iter(close), None):
+        meant = OTHER_NAMES.get(name) or next(iter(close), None)
+        if meant and name not in USUAL_REMARKS:
             raise UsageError(
                 f"{path}: the column {name!r} is no option. Is it {meant}? "
                 "If it holds remarks, give it a name less like that."

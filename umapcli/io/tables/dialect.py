@@ -60,11 +60,20 @@ def detect(path: Path, options: ReadOptions) -> Dialect:
     return Dialect(separator, names, first_line=rows[0].line, head=head, is_padded=is_padded, notes=notes)
 
 
-def data_rows(path: Path, dialect: Dialect) -> Iterator[Row]:
-    """Every row, by the slow road that takes comments, alignment and stray quotes, and knows line numbers."""
+def data_rows(path: Path, dialect: Dialect, with_empty: bool) -> Iterator[Row]:
+    """Every row, by the slow road that takes comments, alignment and stray quotes, and knows line numbers.
+
+    Even `with_empty`, the rows of empty fields that spreadsheets leave below a table are none of its own.
+    """
     width = len(dialect.names)
-    found = delimited.split_rows(delimited.read_lines(path, dialect.first_line - 1), dialect.separator, width)
-    for row in _without_comments(found, width):
+    lines = delimited.read_lines(path, dialect.first_line - 1)
+    empty_rows = []
+    for row in _without_comments(delimited.split_rows(lines, dialect.separator, width, with_empty), width):
+        if with_empty and not any(row.fields):
+            empty_rows.append(row)
+            continue
+        yield from empty_rows
+        empty_rows.clear()
         if len(row.fields) < width or any(row.fields[width:]):
             raise InputError(
                 f"{path}: line {row.line} ({_shown(row, dialect.separator)}) has {len(row.fields)} fields, "

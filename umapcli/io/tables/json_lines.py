@@ -27,19 +27,19 @@ def read(path: Path) -> pa.Table:
         table = pa.concat_tables(tables, promote_options="permissive")
     except (pa.ArrowInvalid, pa.ArrowTypeError, blocks.IrregularTextError):
         table = _read_line_by_line(path)
-    return _with_lone_objects_unwrapped(table)
+    return _unwrapped(table)
 
 
-def _with_lone_objects_unwrapped(table: pa.Table) -> pa.Table:
-    """Embedding services answer with a list of one object, which holds the vector."""
+def _unwrapped(table: pa.Table) -> pa.Table:
+    """Embedding services answer with a list of one vector, or of one object that holds it."""
     for position, field in enumerate(table.schema):
-        if pa.types.is_list(field.type) and pa.types.is_struct(field.type.value_type):
+        if pa.types.is_list(field.type) and pa.types.is_nested(field.type.value_type):
             import pyarrow.compute as pc
 
             lists = table.column(position)
             if pc.list_value_length(lists).drop_null().unique().to_pylist() == [1]:
-                objects = pc.list_element(lists, arrow.typed_value("0", pa.int64()))
-                return _with_lone_objects_unwrapped(_without_structs(table.set_column(position, field.name, objects)))
+                elements = pc.list_element(lists, arrow.typed_value("0", pa.int64()))
+                return _unwrapped(_without_structs(table.set_column(position, field.name, elements)))
     return table
 
 
@@ -115,5 +115,10 @@ def _to_array(values: list[object]) -> pa.Array:
     """Values that share no type become text."""
     try:
         return pa.array(values)
-    except (pa.ArrowInvalid, pa.ArrowTypeError, OverflowError):
-        return pa.array([value if isinstance(value, str | None) else json.dumps(value) for value in values])
+    except (pa.ArrowInvalid, pa.ArrowTypeError, OverflowError, UnicodeEncodeError):
+        return pa.array([None if value is None else _spell(value) for value in values])
+
+
+def _spell(value: object) -> str:
+    """JSON allows half of an emoji, where a text was cut. UTF-8 does not, so it stays an escape."""
+    return value.encode(errors="backslashreplace").decode() if isinstance(value, str) else json.dumps(value)

@@ -3,6 +3,7 @@
 from functools import cached_property
 from pathlib import Path
 
+from umapcli.columns import arrow
 from umapcli.errors import InputError
 from umapcli.io.source import LoadedMatrix, MatrixChoice, MatrixInfo, MatrixRequest, Source, names_like, offered
 from umapcli.io.tables import doubts, features, ids, numerals, text_vectors, vector_columns, whole_numbers
@@ -79,10 +80,12 @@ class TableSource(Source):
 
     @cached_property
     def _vectors(self) -> dict[str, VectorColumn]:
-        return {column.name: column for column in vector_columns.find(self.table)}
+        return {column.name: column for column in vector_columns.find(self.table, self.select.unpack_bits)}
 
     def _wanted(self, request: MatrixRequest) -> list[str]:
         """The columns that the options or a model ask for."""
+        if self.select.columns and self.select.use not in (WIDE, self.select.columns):
+            self.select.refuse_given(("use",), "and --columns both choose a table's columns. Leave one out.")
         patterns = split_names(self.select.columns or self.select.use)
         if patterns:
             return [] if patterns == [WIDE] and self.select.use == WIDE else self.matching(patterns, self.table.names)
@@ -156,10 +159,11 @@ class TableSource(Source):
         if described and not selection.names:
             raise self.error(described[0])
         if not selection.names:
-            raise self.error(
-                f"no numeric or vector column to embed among: {listed(self.table.names)}. "
-                "Name some with --columns, or check the file."
-            )
+            has_bytes = any(arrow.is_bytes(self.table.type_of(name)) for name in self.table.names)
+            remedy = "Name some with --columns, or check the file."
+            if has_bytes and not self.select.unpack_bits:
+                remedy = "Pass --unpack-bits if its bytes hold packed bits."
+            raise self.error(f"no numeric or vector column to embed among: {listed(self.table.names)}. {remedy}")
         embedded = set(selection.names)
         left_out = [repr(name) for name in self.table.names if name not in embedded]
         note = f"Using {counted(len(selection.names), 'numeric column')}"

@@ -2,7 +2,7 @@
 
 import codecs
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
 from itertools import islice
 from pathlib import Path
@@ -129,7 +129,12 @@ class TextTable(Table):
         return self._misfits.get(name)
 
     def describe_row(self, row: int) -> str:
-        return f"line {next(islice(dialect.data_rows(self._path, self._dialect), row, None)).line}"
+        return f"line {next(islice(self._data_rows(), row, None)).line}"
+
+    def _data_rows(self) -> Iterator[delimited.Row]:
+        """Among bare numbers, whose rows only their position names, a row of empty fields keeps its place."""
+        is_bare = not self._head.texts and not self.index_names
+        return dialect.data_rows(self._path, self._dialect, with_empty=is_bare)
 
     @cached_property
     def _head(self) -> Head:
@@ -190,7 +195,7 @@ class TextTable(Table):
                 return blocks.parse_all(parse_regular, found)
             except (blocks.IrregularTextError, pa.ArrowInvalid):
                 self._is_regular = False
-        rows = (row.fields for row in dialect.data_rows(self._path, self._dialect))
+        rows = (row.fields for row in self._data_rows())
         return blocks.parse_all(partial(parser.parse, separator=blocks.TAB), blocks.of_fields(rows, size))
 
     def _first_byte(self) -> int:

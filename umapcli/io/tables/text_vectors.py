@@ -14,7 +14,7 @@ from umapcli.io.tables.vectors import Vectors
 BITS = ""  # in place of a separator
 OPENING = "[{("
 CLOSING = "]})"
-WRAPPING = OPENING + CLOSING + " \t\r\n"
+WRAPPING = OPENING + CLOSING + ",; \t\r\n"  # a loop may leave a separator after the last number
 # What Python and R print around numbers: array(..., dtype=float32), np.float32(...), tensor(...), c(...).
 CALLS = r",\s*(dtype|device|grad_fn|shape)=.*|[A-Za-z][\w.]*\(|\)"
 ELLIPSIS = "..."

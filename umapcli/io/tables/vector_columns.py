@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from umapcli.columns import arrow
 from umapcli.io.source import LoadedMatrix
 from umapcli.io.tables import text_vectors, vectors
 from umapcli.io.tables.table import Table
@@ -38,10 +39,11 @@ def float_dtype(kinds: list[pa.DataType]) -> str:
     return "float32" if all(map(is_narrow, set(kinds))) else "float64"
 
 
-def find(table: Table) -> list[VectorColumn]:
-    """Those that have any values."""
+def find(table: Table, with_bytes: bool = False) -> list[VectorColumn]:
+    """Those that have any values. `with_bytes` counts binary columns, which may hold packed bits."""
     head = table.head()
     names = [name for name in table.names if name not in head.numbers and name not in table.key_names]
+    names = [name for name in names if with_bytes or not arrow.is_bytes(table.type_of(name))]
     table.read_ahead(as_typed=[name for name in head.texts if not head.present_texts(name)])
     found = (_from_text(table, name) if name in head.texts else _from_lists(table, name) for name in names)
     return [column for column in found if column]
@@ -88,7 +90,8 @@ def load(table: Table, column: VectorColumn) -> LoadedMatrix:
 
 
 def _from_lists(table: Table, name: str) -> VectorColumn | None:
-    element = vectors.element_type(table.type_of(name))
+    kind = table.type_of(name)
+    element = pa.uint8() if arrow.is_bytes(kind) else vectors.element_type(kind)
     lengths = [] if element is None else table.sample_lengths(name)
     if not lengths:
         return None

@@ -1,4 +1,4 @@
-"""Arrow columns that hold a vector in each row: lists of every kind, tensors and Spark vectors."""
+"""Arrow columns that hold a vector in each row: lists of every kind, tensors, Spark vectors and bytes."""
 
 from typing import NamedTuple
 
@@ -55,7 +55,7 @@ def unpack(array: pa.Array) -> Vectors:
         return Vectors(np.empty(0), np.zeros(len(array), np.int64), lengths(array))
     if is_spark(array.type):
         return unpack(array.field("values"))._replace(lengths=lengths(array))
-    array = without_views(array)
+    array = _as_lists(array) if arrow.is_bytes(array.type) else without_views(array)
     bounds = _bounds(array)
     values = arrow.to_numpy(array.values.slice(bounds[0], bounds[-1] - bounds[0]))
     return Vectors(values, bounds[:-1] - bounds[0], lengths(array))
@@ -70,6 +70,8 @@ def lengths(array: pa.Array) -> NDArray[np.int64]:
         own = np.where(_is_sparse(array), arrow.to_numpy(array.field("size")), lengths(array.field("values")))
     elif isinstance(array.type, LIST_VIEW_TYPES):
         own = arrow.to_numpy(array.sizes)
+    elif arrow.is_bytes(array.type):
+        own = np.diff(_bounds(_as_lists(array)))
     else:
         own = np.diff(_bounds(array))
     if array.null_count:
@@ -100,6 +102,14 @@ def sparse_rows(array: pa.Array, width: int) -> SparseMatrix:
     indices = np.arange(indptr[-1]) - indptr[:-1].repeat(counts)
     indices[has_indices.repeat(counts)] = _flattened(array.field("indices"), has_indices)
     return sparse.from_stored({"data": data, "indices": indices, "indptr": indptr}, (len(array), width), by_rows=True)
+
+
+def _as_lists(blobs: pa.Array) -> pa.Array:
+    blobs = blobs.cast(pa.large_binary())
+    validity, bounds, content = blobs.buffers()
+    values = arrow.from_numpy(np.frombuffer(content or b"", np.uint8)).chunk(0)
+    kind = pa.large_list(pa.uint8())
+    return pa.Array.from_buffers(kind, len(blobs), [validity, bounds], offset=blobs.offset, children=[values])
 
 
 def _flattened(lists: pa.Array, is_wanted: NDArray[np.bool_]) -> NDArray:

@@ -33,7 +33,7 @@ MIN_ADJACENT_PAIRS = 16
 RESTARTING_SHARE = 0.98
 # Ids are issued with this many digits each, or are drawn evenly from a range of that many.
 MIN_ISSUED_DIGITS = 7
-MIN_DRAWN_DIGITS = 5
+MIN_DRAWN_DIGITS = 4
 MIN_ROWS_FOR_EVENNESS = 100
 # Kolmogorov's statistic at the level of 1%.
 EVENNESS_LIMIT = 1.63
@@ -46,7 +46,12 @@ MAX_FEW_CODES = 12
 MAX_COUNTED_CODES = 100
 MIN_REPEATS = 4
 MIN_FAMILY_SIZE = 3
+# A column is outsized if it is this many times as large as the rest.
 DWARFING_FACTOR = 100
+# Scattered values typically lie more than this many of their smallest steps apart.
+MIN_SCATTERED_GAP = 20
+# More columns of counts than this are not standardised, so an outsized one would decide the picture.
+MAX_STANDARDISED_COUNTS = 50
 
 
 class _Verdict(Enum):
@@ -92,7 +97,7 @@ def find_ids(table: Table, names: list[str]) -> Identifiers:
     table.read_ahead(as_typed=suspects)
     head = table.head()
     too_long = _too_long(head)
-    evident = [name for name in suspects if name in too_long or _is_running(table.numbers(name))]
+    evident = [name for name in suspects if name in too_long or _is_running(table, name)]
     # Twins, such as the ids of a person and of a family of one, count once.
     rivals = {head.numbers[name].tobytes() for name in _varied(head, names) if name not in evident}
     is_typical = _are_most_varied(head, names)
@@ -133,13 +138,16 @@ def _outsized_ids(table: Table, features: list[str], family: set[str]) -> list[s
     head = table.head()
     is_whole_family = bool(family) and not family & head.fractional
 
-    def is_foreign(name: str) -> bool:
+    def may_be_ids(name: str) -> bool:
+        values = table.numbers(name)
         if name in family:  # which, without a header, includes the ids
             return name == _first_name(table) or not is_whole_family
-        return is_whole_family
+        if is_whole_family:
+            return len(features) > MAX_STANDARDISED_COUNTS or not _is_heaped(values)
+        return _look_issued(values) or _are_scattered_repeats(values)
 
     whole = [name for name in _dwarfing(head, features) if name not in head.floats and is_whole(table, name)]
-    return [name for name in whole if is_foreign(name) or _look_issued(table.numbers(name))]
+    return list(filter(may_be_ids, whole))
 
 
 def _too_long(head: Head) -> set[str]:
@@ -165,7 +173,10 @@ def _first_name(table: Table) -> str | None:
     return next((name for name in table.names if name or name not in table.head().numbers), None)
 
 
-def _is_running(values: NDArray) -> bool:
+def _is_running(table: Table, name: str) -> bool:
+    if table.misfit(name):  # such as 290b among the later ones
+        return bool((np.diff(table.head().numbers[name]) == 1).all())
+    values = table.numbers(name)
     steps = np.diff(values)
     is_even = bool(are_whole(values) and (steps == steps[0]).all())
     return is_even and (steps[0] == 1 or (steps[0] != 0 and len(values) >= MIN_ROWS_FOR_IDS))
@@ -197,10 +208,22 @@ def _n_digits(value: float) -> int:
 
 
 def _look_issued(values: NDArray) -> bool:
-    """Whether they are long, equally long, and not heaped around a typical value."""
+    return _n_digits(values.min()) == _n_digits(values.max()) >= MIN_ISSUED_DIGITS and not _is_heaped(values)
+
+
+def _is_heaped(values: NDArray) -> bool:
+    """Around a typical value, as measurements are."""
     lower, upper = np.quantile(values, [0.25, 0.75])
-    is_heaped = len(values) >= MIN_ROWS_FOR_EVENNESS and upper - lower < MAX_PEAK_WIDTH * np.ptp(values)
-    return _n_digits(values.min()) == _n_digits(values.max()) >= MIN_ISSUED_DIGITS and not is_heaped
+    return len(values) >= MIN_ROWS_FOR_EVENNESS and upper - lower < MAX_PEAK_WIDTH * np.ptp(values)
+
+
+def _are_scattered_repeats(values: NDArray) -> bool:
+    """Like the ids of subjects with several rows each. A measurement repeats only if it is narrow or rounded."""
+    distinct = np.unique(values[np.isfinite(values)])
+    if not 1 < len(distinct) <= len(values) / 2:
+        return False
+    gaps = np.diff(distinct)
+    return bool(np.median(gaps) > MIN_SCATTERED_GAP * np.gcd.reduce(gaps.astype(np.int64)))
 
 
 def _is_spread_evenly(values: NDArray) -> bool:
