@@ -222,3 +222,8 @@ def test_a_graphs_settings_may_be_arrays_of_one_value_as_from_r(cli, graph):
     parameters = cli.record("out.npy")["parameters"]
     assert parameters["metric"] == "cosine"
     assert parameters["n_neighbors"] == 15
+
+
+def test_a_column_under_anndatas_reserved_name_is_refused(cli):
+    pd.DataFrame({"x": np.arange(30) / 7, "y": np.arange(30) % 4 / 3, "_index": "a"}).to_parquet("table.parquet")
+    assert "'_index'" in cli.follow("run", "table.parquet", "--keep", "_index", *QUICK, "-o", "out.h5ad")

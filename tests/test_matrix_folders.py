@@ -114,6 +114,11 @@ LAYOUTS = {
         "barcodes.tsv": '"x"\n"1"\t"A-1"\n"2"\t"B-1"\n"3"\t"C-1"\n',
         "genes.tsv": '"w"\n"x"\n"y"\n"z"\n',
     },
+    "R's spaces": {
+        "matrix.mtx": as_mtx(SMALL.T),
+        "barcodes.txt": '"x"\n"1" "A-1"\n"2" "B-1"\n"3" "C-1"\n',
+        "genes.txt": '"x"\n"1" "w"\n"2" "x"\n"3" "y"\n"4" "z"\n',
+    },
     "scanpy's obs and var": {
         "matrix.mtx": as_mtx(SMALL),
         "barcodes.csv": ",sample\nA-1,p\nB-1,q\nC-1,p\n",
@@ -138,9 +143,10 @@ def test_the_columns_of_parses_cell_metadata_can_be_kept(cli):
     assert anndata.read_h5ad(output).obs["sample"].tolist() == ["p", "q", "p"]
 
 
-def test_peaks_are_named_by_their_place(cli):
-    peaks = "# pipeline=atac\n" + "".join(f"X\t{start}\t{start + 500}\n" for start in range(1000, 5000, 1000))
-    folder = write_folder({"matrix.mtx": as_mtx(SMALL.T), "barcodes.tsv": BARCODES, "peaks.bed": peaks})
+@pytest.mark.parametrize(("name", "first_line"), [("peaks.bed", "# pipeline=atac"), ("peaks.tsv", "chr\tstart\tend")])
+def test_peaks_are_named_by_their_place(cli, name, first_line):
+    peaks = f"{first_line}\n" + "".join(f"X\t{start}\t{start + 500}\n" for start in range(1000, 5000, 1000))
+    folder = write_folder({"matrix.mtx": as_mtx(SMALL.T), "barcodes.tsv": BARCODES, name: peaks})
     assert read(folder)[2] == ["X:1000-1500", "X:2000-2500", "X:3000-3500", "X:4000-4500"]
 
 
@@ -153,6 +159,23 @@ def test_one_sample_of_several_is_read_by_naming_its_matrix(cli):
     assert [read(Path(path))[0] for path in offered] == [(SMALL[:2] + 1).tolist(), SMALL.tolist()]
     watched = reading.open_source(Path(offered[1]), SelectOptions()).files()
     assert [file.name for file in watched] == ["GSM1_matrix.mtx.gz", "GSM1_barcodes.tsv.gz", "GSE1_features.tsv.gz"]
+
+
+@pytest.mark.parametrize(
+    ("matrix", "barcodes"),
+    [
+        ("{}_counts.mtx", "{}_counts_barcodes.tsv"),
+        ("{}_feature_bc_matrix.mtx", "{}_feature_bc_matrix_barcodes.tsv"),
+        ("{}matrix.mtx", "{}barcodes.tsv"),
+        ("{}.spliced.mtx", "{}.barcodes.txt"),
+    ],
+)
+def test_each_matrix_finds_the_barcodes_of_its_sample(cli, matrix, barcodes):
+    samples = ["s_1", "s_1_2", "s_2_1", "s_11"]
+    for sample in samples:
+        files = {matrix.format(sample): as_mtx(SMALL.T), barcodes.format(sample): BARCODES.replace("A-1", sample)}
+        folder = write_folder(files | {"features.tsv": FEATURES})
+    assert [read(folder / matrix.format(sample))[1][0] for sample in samples] == samples
 
 
 def test_no_sample_is_preferred_for_its_name(cli):

@@ -48,6 +48,7 @@ def with_spreads(*spreads):
         (SHARED_READS, words(400), ("lognorm", 50)),
         (np.log2(1 + counts() // 3), words(400), ("none", 50)),
         (counts(), PEAKS, ("tfidf", 50)),
+        (counts(), [f"contig-{number}:0-500" for number in range(400)], ("tfidf", 50)),
         (logged(counts()), PEAKS, ("none", 50)),
         (
             logged(counts()) * (np.arange(N_CELLS)[:, None] < np.r_[[1] * 300, [N_CELLS] * 100]),

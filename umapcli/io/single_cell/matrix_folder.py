@@ -20,8 +20,9 @@ from umapcli.types import Column, SparseMatrix
 
 MATRIX_ENDING = re.compile(r"\.mtx(\.gz)?$", re.IGNORECASE)
 LIST_ENDING = re.compile(r"\.(tsv|csv|txt|bed)(\.gz)?$", re.IGNORECASE)
-# The words in a file's name that tell its role, the most usual first. The rest of the name tells its sample.
-MATRIX_WORDS = ("count_matrix", "matrix", "counts", "dge")
+# A name's words end at punctuation, and at the word for a matrix, as in GSM1matrix.
+WORD_BREAK = re.compile(r"[-_. ]+|(matrix|counts)")
+# The words in a list's name that tell its role, the most usual first. The rest of the name tells its sample.
 BARCODE_WORDS = ("barcodes", "cell_metadata")
 FEATURE_WORDS = ("features", "all_genes", "genes", "peaks", "motifs")
 # What a header calls the column that is wanted. R calls a lone column x; pandas calls it 0, and
@@ -34,8 +35,6 @@ SYMBOL_FIELD = 1
 TYPE_FIELD = 2
 # Parse and kallisto put cells in rows. Only a square matrix needs its name to tell.
 CELLS_IN_ROWS = re.compile(r"count_matrix|dge|cells_x_", re.IGNORECASE)
-# STARsolo puts these other ways of counting the same sample beside its matrix.mtx.
-STARSOLO_VARIANT = re.compile(r"(UniqueAndMult|umiDedup)-")
 MAX_LISTED_MATRICES = 20
 
 
@@ -65,7 +64,7 @@ class MatrixFolder(FeatureBarcodeSource):
         self.n_stored = header.n_entries
         self._barcodes_file = self._companion(BARCODE_WORDS, may_be_shared=False)
         self._features_file = self._companion(FEATURE_WORDS, may_be_shared=True)
-        barcodes = _read_list(self._barcodes_file, BARCODE_HEADINGS, header.shape)
+        barcodes = _as_list(_read_lines(self._barcodes_file), BARCODE_HEADINGS, header.shape)
         self.barcodes = barcodes.field(barcodes.place_of(BARCODE_HEADINGS) or 0)
         self._has_cell_columns = len(barcodes.headings) > 1
         features = _read_features(self._features_file, header.shape)
@@ -92,22 +91,17 @@ class MatrixFolder(FeatureBarcodeSource):
 
         return tables.open_file(self._barcodes_file, SelectOptions(header="yes"), "text")
 
-    def _companion(self, words: tuple[str, ...], may_be_shared: bool) -> Path:
-        """The list of this matrix's sample, or else the only one that it could be."""
+    def _companion(self, role_words: tuple[str, ...], may_be_shared: bool) -> Path:
+        """The list whose name says most of what the matrix's says, and nothing else; or the only one there is."""
         folder = self._matrix.parent
-        lists = _visible_files(folder, LIST_ENDING)
-        by_sample: dict[str, Path] = {}
-        for word in words:
-            for file in lists:
-                if word in file.name.lower():
-                    by_sample.setdefault(_sample_of(file, words), file)
-        sample = _sample_of(self._matrix, MATRIX_WORDS)
-        if sample in by_sample:
-            return by_sample[sample]
+        by_sample = _lists_by_sample(folder, role_words)
+        stem = MATRIX_ENDING.sub("", self._matrix.name)
+        if fitting := [sample for sample in by_sample if _occur_in_order(sample, _words_of(stem))]:
+            return by_sample[max(fitting, key=len)]
         if len(by_sample) == 1 and (may_be_shared or len(matrices_in(folder)) == 1):
             return next(iter(by_sample.values()))
-        prefix = MATRIX_ENDING.sub("", self._matrix.name).removesuffix("matrix")
-        raise self.error(f"{prefix}{words[0]}.tsv.gz is missing. Put it beside {self._matrix.name}.")
+        prefix = stem.removesuffix("matrix") if stem.endswith("matrix") else f"{stem}_"
+        raise self.error(f"{prefix}{role_words[0]}.tsv.gz is missing. Put it beside {self._matrix.name}.")
 
     def _orientation(self, shape: tuple[int, int]) -> bool:
         """Whether the matrix has cells in its rows."""
@@ -117,7 +111,7 @@ class MatrixFolder(FeatureBarcodeSource):
             raise self.error(
                 f"the matrix is {shape[0]:,} x {shape[1]:,}, but {self._features_file.name} has {n_features:,} "
                 f"features and {self._barcodes_file.name} has {n_cells:,} barcodes. "
-                "Put the three files of one sample together."
+                "Put the three files of one sample together, and remove any header from the lists."
             )
         if n_cells == n_features:
             return bool(CELLS_IN_ROWS.search(self._matrix.name)) and "features" not in self._features_file.name
@@ -133,9 +127,11 @@ def open_only_matrix(folder: Path, select: SelectOptions) -> MatrixFolder | None
 
 
 def matrices_in(folder: Path) -> list[Path]:
-    """One for each sample."""
+    """Beside one sample's matrix.mtx, the others are variants of it, such as STARsolo writes."""
     by_name = {MATRIX_ENDING.sub("", file.name): file for file in _visible_files(folder, MATRIX_ENDING)}
-    return sorted(file for name, file in by_name.items() if not STARSOLO_VARIANT.search(name))
+    main_ones = [file for name, file in by_name.items() if name.endswith("matrix")]
+    is_one_sample = len(_lists_by_sample(folder, BARCODE_WORDS)) == 1
+    return sorted(main_ones if main_ones and is_one_sample else by_name.values())
 
 
 def _visible_files(folder: Path, ending: re.Pattern[str]) -> list[Path]:
@@ -144,30 +140,43 @@ def _visible_files(folder: Path, ending: re.Pattern[str]) -> list[Path]:
     return sorted(files, reverse=True)
 
 
-def _sample_of(file: Path, role_words: tuple[str, ...]) -> str:
-    stem = LIST_ENDING.sub("", MATRIX_ENDING.sub("", file.name))
-    for word in role_words:
-        mentions = list(re.finditer(word, stem, re.IGNORECASE))
-        if mentions:
-            stem = stem[: mentions[-1].start()] + stem[mentions[-1].end() :]
-            break
-    return re.sub(r"[-_. ]+", "_", stem).strip("_")
+def _lists_by_sample(folder: Path, role_words: tuple[str, ...]) -> dict[tuple[str, ...], Path]:
+    """The lists in one role, by the other words of their names."""
+    files = _visible_files(folder, LIST_ENDING)
+    by_sample: dict[tuple[str, ...], Path] = {}
+    for role_word in role_words:
+        for file in files:
+            before, found, after = LIST_ENDING.sub("", file.name).lower().rpartition(role_word)
+            if found:
+                by_sample.setdefault(_words_of(f"{before} {after}"), file)
+    return by_sample
+
+
+def _words_of(stem: str) -> tuple[str, ...]:
+    return tuple(filter(None, WORD_BREAK.split(stem.lower())))
+
+
+def _occur_in_order(words: tuple[str, ...], among: tuple[str, ...]) -> bool:
+    remaining = iter(among)
+    return all(word in remaining for word in words)
 
 
 def _read_lines(path: Path) -> list[list[str]]:
     """The fields of each line that is not blank."""
     opener = gzip.open if matrix_market.is_gzipped(path) else open
-    delimiter = "," if ".csv" in path.name.lower() else "\t"
     with translating(path), opener(path, "rt", encoding="utf-8-sig") as file:
+        lines = [line for line in file if not line.isspace()]
+        delimiter = "," if ".csv" in path.name.lower() else "\t"
+        if lines and '" "' in lines[-1]:  # as R's write.table has it by default
+            delimiter = " "
         try:
-            return list(csv.reader(filter(str.strip, file), delimiter=delimiter))
+            return list(csv.reader(lines, delimiter=delimiter))
         except csv.Error as error:
             raise ValueError(error) from error
 
 
-def _read_list(path: Path, known_headings: tuple[str, ...], matrix_shape: tuple[int, int]) -> _List:
+def _as_list(lines: list[list[str]], known_headings: tuple[str, ...], matrix_shape: tuple[int, int]) -> _List:
     """A first line is a header if it has a known heading, and is one line more than the matrix needs."""
-    lines = _read_lines(path)
     if len(lines) - 1 in matrix_shape:
         headings = [field.lower() for field in lines[0]]
         if any(heading in known_headings for heading in headings):
@@ -176,12 +185,17 @@ def _read_list(path: Path, known_headings: tuple[str, ...], matrix_shape: tuple[
     return _List([], lines)
 
 
+def _is_interval(fields: list[str]) -> bool:
+    """A chromosome, a start and an end, as in a BED file."""
+    return len(fields) >= 3 and fields[1].isdecimal() and fields[2].isdecimal()
+
+
 def _read_features(path: Path, matrix_shape: tuple[int, int]) -> Variables:
-    if ".bed" in path.name.lower():
-        lines = [fields for fields in _read_lines(path) if not fields[0].startswith("#")]
-        peaks = [f"{chromosome}:{'-'.join(bounds[:2])}" for chromosome, *bounds in lines]
+    lines = _read_lines(path)
+    if "peaks" in path.name.lower() and any(map(_is_interval, lines)):
+        peaks = [f"{chromosome}:{start}-{end}" for chromosome, start, end, *_ in filter(_is_interval, lines)]
         return Variables(peaks, ["Peaks"] * len(peaks))
-    features = _read_list(path, SYMBOL_HEADINGS, matrix_shape)
+    features = _as_list(lines, SYMBOL_HEADINGS, matrix_shape)
     symbol_place = features.place_of(SYMBOL_HEADINGS) if features.headings else SYMBOL_FIELD
     type_place = features.place_of(TYPE_HEADINGS) if features.headings else TYPE_FIELD
     symbols = features.field(symbol_place or 0)

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from umapcli.artifacts import Neighbors
+from umapcli.errors import OutputError
 from umapcli.io import sparse
 from umapcli.io.formats import translating
 from umapcli.io.results import Results
@@ -101,6 +102,8 @@ def _create(path: Path, results: Results) -> None:
     from anndata.io import write_elem
 
     rows = results.coordinates.rows
+    if "_index" in rows.kept:
+        raise OutputError("An h5ad cannot hold a column called '_index'. Pass -o coordinates.parquet to keep it.")
     obs_names = pd.Index([str(name) for name in rows.ids_or_numbers().to_pylist()], dtype=object)
     parts = {"obs": pd.DataFrame({name: keys.for_obs(column) for name, column in rows.kept.items()}, obs_names)}
     var_names = []

@@ -15,7 +15,8 @@ from umapcli.types import Matrix
 SAMPLE_ROWS = 200
 # Cell Ranger's name for the feature type of genes.
 GENES = "Gene Expression"
-PEAK_NAME = re.compile(r"[\w.]+[:_-]\d{3,}[-_]\d{3,}")
+# Without a colon, only long numbers tell a peak from any other numbered name.
+PEAK_NAME = re.compile(r"\S+:\d+-\d+|[\w.]+[:_-]\d{3,}[-_]\d{3,}")
 MIN_PEAK_SHARE = 0.9
 # The base-2 logarithm of a count per million is below this.
 MAX_LOGGED_COUNT = 20
