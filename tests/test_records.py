@@ -232,6 +232,7 @@ def test_a_faulty_config_is_refused(cli, text, fact):
         (["inputs"], [], "inputs is too short"),
         (["inputs", 0, "relative_path"], "a\0b", "relative_path is malformed"),
         (["outputs", 0], {}, "lacks"),
+        (["inputs", 0, "read_as", "purpose"], {}, "lacks accepts_pca"),
         (["parameters", "local_connectivity"], -1, "local_connectivity is out of range"),
         (["parameters", "a"], float("nan"), "not finite"),
         (["environment", "options", "where"], "a=b", "where is not of type array"),
