@@ -290,6 +290,20 @@ def test_reordered_data_without_ids_is_refused(cli, command, name):
     cli(*command, "--data", name)
 
 
+@pytest.mark.parametrize("command", COMMANDS)
+@pytest.mark.parametrize("first", [0, 1])
+def test_reordered_data_under_a_new_bare_index_is_refused(cli, command, first):
+    table = features() / 7
+    save_with_index(table, "data.csv", first)
+    cli("run", "data.csv", *QUICK, out="out.parquet")
+    saved = pd.read_csv("data.csv", index_col=0).assign(new=NUMBERS / 3)
+    for kept_index in (saved, shuffled(saved)):
+        kept_index.to_csv("data.csv")
+        cli(*command, "--data", "data.csv")
+    save_with_index(shuffled(table), "data.csv", first)
+    assert "is not the data" in cli.fails(*command, "--data", "data.csv")
+
+
 @pytest.mark.parametrize("place", [0, 2, 4])
 @pytest.mark.parametrize("values", [NUMBERS % 3, np.where(NUMBERS % 2, NUMBERS / 7, np.nan), NAMES, NUMBERS[::-1]])
 def test_a_new_column_changes_no_row(cli, place, values):

@@ -214,7 +214,7 @@ def test_config_from_toml_or_a_record_and_the_command_line_wins(cli):
     [
         ("min_dsit = 1", "Is it min_dist"),
         ("n_neighbors = 1", "from 2"),
-        ("n_epochs = 1.5", "int"),
+        ("n_epochs = 1.5", "whole number"),
         ("knn = 3", "one of"),
         ("k =", "TOML"),
     ],
@@ -299,3 +299,14 @@ def test_fuzz_records(cli):
         Path("t.umap.parquet.json").write_bytes(corrupted(rng, content) if rng.random() < 0.1 else content)
         for command in sorted(rng.choice(RECORD_READERS, 2, replace=False), key=RECORD_READERS.index):
             assert_is_plain(cli.attempt(*command.split(), "--threads", 1))
+
+
+def test_a_folder_of_links_is_followed_to_the_folder_of_their_targets(cli):
+    for folder in ("shards", "staged"):
+        Path(folder).mkdir()
+    for name, rows in zip(("0.parquet", "1.parquet"), np.split(normal(60, 4), 2), strict=True):
+        pq.write_table(pa.table({"vector": rows.tolist()}), f"shards/{name}")
+        Path("staged", name).symlink_to(f"../shards/{name}")
+    cli("run", "staged", "--n-epochs", 5, out="out.parquet")
+    shutil.rmtree("staged")
+    assert cli.json("verify", "out.parquet", "--rerun")["rerun"]["same_bytes"]

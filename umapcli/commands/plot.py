@@ -60,6 +60,7 @@ def plot(path: Path, options: PlotOptions, display: Display) -> None:
 def _join_data(layout: CoordinatesFile, path: Path, options: PlotOptions, report: Report) -> JoinedFile:
     """The record tells how to read the embedded data, and nothing of any other file."""
     given = build(SelectOptions, given_values(options.read))
+    joins.refuse_if_renumbered(layout, path, given)
     recorded = layout.recorded_data
     has_ids = layout.coordinates.rows.ids is not None
     needs_record = recorded is not None and (recorded.has_reading_options or not has_ids)

@@ -136,6 +136,15 @@ def rows_of(source: Source) -> Rows:
         return reading.read_rows(source, source.n_rows(), with_kept=False)
 
 
+def is_numbered_table(source: Source) -> bool:
+    """Whether its ids are a bare index. pandas and R count that anew as they save, so it tells only positions."""
+    if axes.is_annotated(source) or not source.column_names():
+        return False
+    from umapcli.io.joining.id_search import Searchable
+
+    return Searchable(rows_of(source), source).has_bare_index
+
+
 def _record_listing(path: Path, candidates: list[Record]) -> Record | None:
     if not candidates or not path.is_file():
         return None

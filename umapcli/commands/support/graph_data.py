@@ -7,7 +7,7 @@ from pathlib import Path
 from umapcli import digests
 from umapcli.artifacts import Features, Graph, Lineage
 from umapcli.commands.support import dataset
-from umapcli.commands.support.coordinates_file import open_like, places_in
+from umapcli.commands.support.coordinates_file import is_numbered_table, open_like, places_in
 from umapcli.commands.support.job import Job, blaming
 from umapcli.commands.support.recorded_data import RecordedData
 from umapcli.errors import InputError
@@ -38,9 +38,10 @@ class GraphData:
         columns = recorded.columns_in(self.source) if recorded else None
         self.request = dataset.request_for(self.metric, target=None)._replace(reserved=reserved, features=columns)
         job.use(self.source)
-        if graph.rows.ids is None:
+        self.goes_by_position = graph.rows.ids is None or is_numbered_table(self.source)
+        if self.goes_by_position:
             self._check_is_unchanged()
-        else:
+        if graph.rows.ids is not None:
             places_in(self.source, graph.rows, "the graph")
 
     @cached_property
@@ -79,7 +80,7 @@ class GraphData:
             return
         if self.recorded and self.recorded.describes(self.features):
             return
-        if self.graph.rows.ids is None or self.features.rows.ids is None:
+        if self.goes_by_position or self.features.rows.ids is None:
             raise InputError(
                 f"{self.path}: is not the data that the graph was built from, and has no ids to match. Pass that data."
             )

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from umapcli.artifacts import Features, Rows
-from umapcli.commands.support.coordinates_file import CoordinatesFile, rows_of
+from umapcli.commands.support.coordinates_file import CoordinatesFile, is_numbered_table, rows_of
 from umapcli.errors import InputError
 from umapcli.io.arrays import npy
 from umapcli.io.arrays.named import COLUMN_KINDS
@@ -13,6 +13,7 @@ from umapcli.io.formats import translating
 from umapcli.io.joining import matching
 from umapcli.io.joining.matching import Match, Parties, Places
 from umapcli.io.source import Source, offered
+from umapcli.options.reading import SelectOptions
 from umapcli.report import Report, counted
 from umapcli.types import Column
 
@@ -64,17 +65,31 @@ def join(layout: CoordinatesFile, data: Source, has_changed: bool, report: Repor
     parties = Parties(offering=data.name, wanting=str(layout.path))
     found = _match(layout, data, parties, subset)
     if has_changed and found.basis != "id":
-        raise parties.error(
-            f"is not the data that {layout.path} was made from: by the record, its rows or their order have "
-            "changed, and there are no ids to match",
-            "Use the data as it was, or embed it again.",
-        )
+        raise changed_data(layout, data)
     if found.id_name is None and _is_of_all_rows(layout) and not data.select.takes_subset:
         _check_length(layout, data, parties)
     if found.basis != "id" or found.id_name != layout.coordinates.rows.id_name:
         report.note(parties.describe(found))
     is_our_text = formulas.may_be_defused(data.path) and data.has_column("umap_1")
     return JoinedFile(data, found.places, is_joined_by_column=bool(found.id_name), may_be_defused=is_our_text)
+
+
+def changed_data(layout: CoordinatesFile, data: Source) -> InputError:
+    return data.error(
+        f"is not the data that {layout.path} was made from: by the record, its rows or their order have changed, "
+        "and there are no ids to match. Use the data as it was, or embed it again."
+    )
+
+
+def refuse_if_renumbered(layout: CoordinatesFile, path: Path, given: SelectOptions) -> None:
+    """The embedded table, if its rows have changed under a bare index, which would match the layout's ids anyway."""
+    recorded = layout.recorded_data
+    rows = layout.coordinates.rows
+    if recorded is None or rows.ids is None or not str(rows.label(0)).isdecimal():
+        return
+    source = recorded.open_if_same(path, given)
+    if source and is_numbered_table(source) and recorded.read_unchanged(source, Report()) is None:
+        raise changed_data(layout, source)
 
 
 def join_unchanged(data: Source, features: Features, layout: CoordinatesFile, report: Report) -> JoinedFile:

@@ -10,7 +10,7 @@ from umapcli.commands.support import dataset, joins
 from umapcli.commands.support import metric as metric_files
 from umapcli.commands.support.coordinates_file import CoordinatesFile, named_like
 from umapcli.commands.support.joins import JoinedFile
-from umapcli.commands.support.recorded_data import RecordedData, columns_named_by
+from umapcli.commands.support.recorded_data import columns_named_by
 from umapcli.errors import UnnamedCodeError, UsageError
 from umapcli.io import reading
 from umapcli.io.coordinates import axes
@@ -106,7 +106,10 @@ def _read_features(
             return features, joins.join_unchanged(source, features, layout, report)
         has_changed = True
     elif recorded and options.data and not has_ids:
-        has_changed = _is_edited(recorded, options)
+        edited = recorded.open_if_same(options.data, _how_to_read(options))
+        has_changed = edited is not None and recorded.read_unchanged(edited, Report()) is None
+    if options.data:
+        joins.refuse_if_renumbered(layout, options.data, _how_to_read(options))
 
     request = _request(layout, options, source, metric)
     features = reading.load_features(source, reading.choose(source, request, report), request, report, intent)
@@ -129,12 +132,10 @@ def _open(layout: CoordinatesFile, options: EvaluateOptions) -> Source:
     return named_like(source, layout.coordinates.rows)
 
 
-def _is_edited(recorded: RecordedData, options: EvaluateOptions) -> bool:
-    """Whether --data is the embedded data with other rows, whichever of its values the user now selects."""
-    assert options.data is not None
-    how_to_read = {name: value for name, value in given_values(options.select).items() if name not in RESHAPING}
-    source = recorded.open_if_same(options.data, build(SelectOptions, how_to_read))
-    return source is not None and recorded.read_unchanged(source, Report()) is None
+def _how_to_read(options: EvaluateOptions) -> SelectOptions:
+    """Without the options that select other values, so that the data can be compared with its record."""
+    given = given_values(options.select)
+    return build(SelectOptions, {name: value for name, value in given.items() if name not in RESHAPING})
 
 
 def _request(layout: CoordinatesFile, options: EvaluateOptions, source: Source, metric: str) -> MatrixRequest:

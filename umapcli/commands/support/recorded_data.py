@@ -162,7 +162,8 @@ def table_facts(features: Features, source: Source, request: MatrixRequest) -> J
     facts: JsonDict = {}
     if len(names) <= MAX_NAMED_COLUMNS and not (select.dims or request.is_precomputed):
         facts["columns"] = names
-    if features.rows.ids is None and features.matrix.dtype == np.float64:
+    has_titled_ids = source.has_column(features.rows.id_name)
+    if not has_titled_ids and features.matrix.dtype == np.float64:
         facts["rounded_sha256"] = _rounded_digest(features)
     return facts
 

@@ -89,12 +89,23 @@ def _is_worth_hashing(path: Path) -> bool:
 def _following_link(entry: JsonDict) -> JsonDict:
     """Workflow managers link inputs into a work folder that is later deleted, so the target is recorded too."""
     link = entry["absolute_path"]
-    if not os.path.islink(link):
+    target = _target_of(Path(link))
+    if target is None:
         return entry
-    target = os.path.realpath(link)
     from_link = os.path.relpath(target, os.path.dirname(link))
     from_record = os.path.join(os.path.dirname(entry["relative_path"]), from_link)
     return entry | {"absolute_path": target, "relative_target": os.path.normpath(from_record)}
+
+
+def _target_of(path: Path) -> str | None:
+    """Of a link; or of a folder that holds only links, to the files of their names in one other folder."""
+    if os.path.islink(path):
+        return os.path.realpath(path)
+    files = list(path.glob("*")) if os.path.isdir(path) else []
+    if not files or not all(map(os.path.islink, files)):
+        return None
+    folder = os.path.dirname(os.path.realpath(files[0]))
+    return folder if all(os.path.realpath(file) == os.path.join(folder, file.name) for file in files) else None
 
 
 def _environment(options: Options) -> JsonDict:
