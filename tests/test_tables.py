@@ -319,3 +319,27 @@ def test_a_running_number_with_a_late_letter_names_the_rows():
 def test_use_is_not_ignored_beside_columns(cli):
     path = saved(frame_of(MATRIX), "csv")
     assert "Leave one out" in cli.fails("run", path, "--use", "x0", "--columns", "x1,x2", code=2)
+
+
+@pytest.mark.parametrize(
+    "scales, expected",
+    [([500, 400, 600, 1, 1, 1, 1, 1, 1], "scale"), ([500, 1, 1, 1, 1, 1, 1, 1, 1], "none")],
+    ids=["a whole family", "one member"],
+)
+def test_one_numbered_family_may_be_in_another_unit_than_the_next(cli, scales, expected):
+    names = [f"{measure}{number}" for measure in ("area", "radius", "texture") for number in (1, 2, 3)]
+    path = saved(pd.DataFrame(normal(N, 9) * scales, columns=names), "csv")
+    assert cli.json("inspect", path)["run"]["preprocess"] == expected
+
+
+def test_chromosomes_and_exons_are_no_samples():
+    genes = {
+        "Geneid": named("g", N),
+        "Chr": ["1"] * (N - 1) + ["X"],
+        "Start": [f"{at};{at + 90}" if at % 5 == 0 else str(at) for at in range(N)],
+        "Length": drawn(100, 9000),
+    }
+    counts = np.column_stack([drawn(0, 50, seed=seed) for seed in range(4)])
+    found = features_of(saved(frame_of(counts, **genes), "csv"), transpose=True)
+    assert found.rows.ids.to_pylist() == FEATURES
+    assert np.array_equal(found.matrix, counts.T)

@@ -1,6 +1,5 @@
 """--transpose: any source with its axes exchanged. Its column names become ids, and its ids name the features."""
 
-import re
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -11,16 +10,11 @@ from numpy.typing import NDArray
 from umapcli.columns.names import made_unique
 from umapcli.io.source import LoadedMatrix, MatrixChoice, MatrixInfo, MatrixRequest, Source, names_like
 from umapcli.options.declaring import split_names
-from umapcli.report import counted, listed
+from umapcli.report import counted
 from umapcli.types import Column
 
 # These are about the rows and features that come out, so the file's own source does not see them.
 OUTER_OPTIONS = {"columns": None, "keep": None, "where": None, "dims": None, "unpack_bits": False}
-# Tables of counts carry these beside their samples.
-ANNOTATION = re.compile(
-    r"chr(om(osome)?)?|start|end|stop|strand|width|((gene|transcript)[ _.]?)?length|entrez.*|gene[ _.]?id",
-    re.IGNORECASE,
-)
 
 
 class TransposedSource(Source):
@@ -122,19 +116,7 @@ class TransposedSource(Source):
         )
         if choice.kind == "neighbors":
             raise self.error("neighbour lists cannot be transposed. Leave out --transpose.")
-        return choice if picks_rows else self._without_annotations(choice)
-
-    def _without_annotations(self, choice: MatrixChoice) -> MatrixChoice:
-        suspects = [name for name in choice.columns or [] if ANNOTATION.fullmatch(name)]
-        annotations = [name for name in suspects if _is_whole(self.file.column(name))]
-        if not annotations:
-            return choice
-        columns = [name for name in choice.columns or [] if name not in annotations]
-        return choice._replace(
-            candidate=choice.candidate._replace(shape=(choice.candidate.shape[0], len(columns))),
-            columns=columns,
-            notes=(*choice.notes, f"Leaving out {listed(map(repr, annotations))}, which describe the features."),
-        )
+        return choice
 
     def _choose_features(self, request: MatrixRequest, patterns: list[str]) -> list[str] | None:
         """Of a table. None if they have no names."""
@@ -161,10 +143,3 @@ class TransposedSource(Source):
 def _flipped(candidate: MatrixInfo) -> MatrixInfo:
     n_rows, n_columns = candidate.shape
     return candidate._replace(shape=(n_columns, n_rows))
-
-
-def _is_whole(column: Column) -> bool:
-    from umapcli.columns import arrow
-
-    numbers = arrow.as_numbers(column)
-    return numbers is not None and not (np.floor(numbers) < numbers).any()

@@ -1,5 +1,6 @@
 """Which of a table's scalar columns are features, and what is in doubt about that."""
 
+import re
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +9,11 @@ import pyarrow as pa
 from umapcli.columns.names import is_acquisition_time
 from umapcli.io.tables import ids, numerals, whole_numbers
 from umapcli.io.tables.table import Table
+
+# Tables of counts describe their genes with these, beside their samples.
+GENE_ANNOTATION = re.compile(
+    r"chr(om(osome)?)?|start|end|stop|strand|width|((gene|transcript)[ _.]?)?length|entrez.*|gene[ _.]?id", re.I
+)
 
 
 class Selection(NamedTuple):
@@ -38,6 +44,13 @@ def select(table: Table, reserved: set[str]) -> Selection:
 def select_all(table: Table, reserved: set[str]) -> Selection:
     """Every numeric column, whatever it is called: they stand for cells, or for the table's own rows."""
     return _by_readability(table, _numeric_names(table, reserved))
+
+
+def select_samples(table: Table, reserved: set[str]) -> Selection:
+    """In a table whose rows are features."""
+    named = filter(GENE_ANNOTATION.fullmatch, table.names)
+    annotations = [name for name in named if name not in table.head().numbers or whole_numbers.is_whole(table, name)]
+    return select_all(table, reserved.union(annotations))
 
 
 def _numeric_names(table: Table, reserved: set[str]) -> list[str]:

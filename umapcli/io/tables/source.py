@@ -177,9 +177,11 @@ class TableSource(Source):
         )
 
     def _select(self, reserved: set[str], request: MatrixRequest) -> Selection:
-        if self.select.transpose or request.is_precomputed:
+        if self.select.transpose:
+            return features.select_samples(self.table, reserved)
+        if request.is_precomputed:
             selection = features.select_all(self.table, reserved)
-            if self.select.transpose or len(selection.names) == self.n_rows():
+            if len(selection.names) == self.n_rows():
                 return selection
         return features.select(self.table, reserved)
 

@@ -151,7 +151,7 @@ def _outsized_ids(table: Table, features: list[str], family: set[str]) -> list[s
 
 
 def _too_long(head: Head) -> set[str]:
-    return set(head.names_where((head.values >= EXACT_LIMIT).any(axis=0))) - head.floats
+    return set(head.names_where(np.any(head.values >= EXACT_LIMIT, axis=0))) - head.floats
 
 
 def _are_most_varied(head: Head, names: list[str]) -> bool:

@@ -24,36 +24,57 @@ class DominantColumn(NamedTuple):
 
 
 def find_dominant_column(matrix: Matrix, names: list[str]) -> DominantColumn | None:
-    """The members of a numbered family share a unit, so in a table of mostly those, one that dominates is meant to."""
-    in_family = in_numbered_family(names)
-    if in_family.all():
+    """The members of a numbered family share a unit, so in a table of mostly those, one that dominates is meant to.
+
+    A whole family can still dominate the others: area1, area2, area3 beside radius1, radius2, radius3.
+    """
+    families = _numbered_families(names)
+    if [len(family) for family in families] == [len(names)]:
         return None
     _, variances = column_moments(matrix, Conditioning.fit(matrix).apply)
     spreads = np.sqrt(variances)
+    if not (spreads > 0).any():
+        return None
     widest = int(spreads.argmax())
-    if in_family[widest] and in_family.mean() > 1 / 2:
+    typical = _median_spread(spreads)
+    own_family = next((family for family in families if widest in family), [widest])
+    are_most_in_families = 2 * sum(map(len, families)) > len(names)
+    if 2 * len(own_family) > len(names):
         return None
-    # Constant columns add to no distance. Of two middle ones the lower counts, or neither of a pair could dominate.
-    varying = np.sort(spreads[spreads > 0])
-    if not len(varying):
+    judged = _median_spread(spreads[own_family]) if are_most_in_families else spreads[widest]
+    if judged <= MAX_SPREAD_RATIO * typical:
         return None
-    ratio = float(spreads[widest] / varying[(len(varying) - 1) // 2])
-    return DominantColumn(names[widest], ratio) if ratio > MAX_SPREAD_RATIO else None
+    return DominantColumn(names[widest], ratio=float(spreads[widest] / typical))
 
 
 def in_numbered_family(names: list[str]) -> NDArray[np.bool_]:
-    """For each name, whether it is one of a series such as PC_1, PC_2; or 0, 1, 2; or pixel_0_0, pixel_0_1."""
+    """For each name, whether it has one."""
+    in_family = np.zeros(len(names), bool)
+    for family in _numbered_families(names):
+        in_family[family] = True
+    return in_family
+
+
+def _numbered_families(names: list[str]) -> list[list[int]]:
+    """The places of each series of names, such as PC_1, PC_2; or 0, 1, 2; or pixel_0_0, pixel_0_1."""
     alike = defaultdict(list)
     for place, name in enumerate(names):
         alike[tuple(NUMBER.split(name))].append(place)
-    in_family = np.zeros(len(names), bool)
-    for places in alike.values():
-        if len(places) > MAX_IRREGULAR_FAMILY:
-            in_family[places] = True
-        elif len(places) > 1:
-            numbers = np.array([[int(number) for number in NUMBER.findall(names[place])] for place in places])
-            in_family[places] = any(_is_series(np.unique(column)) for column in numbers.T)
-    return in_family
+    return [places for places in alike.values() if _is_family([names[place] for place in places])]
+
+
+def _median_spread(spreads: NDArray[np.float64]) -> float:
+    """Constant columns add to no distance. Of two middle ones the lower counts, or neither of a pair could dominate."""
+    varying = np.sort(spreads[spreads > 0])
+    return float(varying[(len(varying) - 1) // 2])
+
+
+def _is_family(names: list[str]) -> bool:
+    """For names that differ only in their numbers."""
+    if len(names) > MAX_IRREGULAR_FAMILY:
+        return True
+    numbers = np.array([[int(number) for number in NUMBER.findall(name)] for name in names])
+    return len(names) > 1 and any(_is_series(np.unique(column)) for column in numbers.T)
 
 
 def _is_series(ascending: NDArray[np.int64]) -> bool:
