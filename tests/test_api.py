@@ -18,6 +18,7 @@ import pytest
 import scipy.sparse
 from conftest import ROOT
 from helpers import axes_of, blobs, normal
+from scipy.spatial.distance import cdist
 
 import umapcli
 from umapcli.api.parameters import PARAMETER_OF_OPTION
@@ -65,6 +66,32 @@ def test_the_bytes_are_those_of_run(cli, either, options):
 def test_any_container_gives_the_same_bytes(either, store):
     data = normal(200, 6) * (normal(200, 6, seed=1) > -1)
     assert np.array_equal(either(store(data)), either(data))
+
+
+def test_vectors_may_be_a_column_of_a_frame():
+    data = normal(100, 6)
+    frame = pd.DataFrame({"vector": list(data), "remark": ["none", 7, None, 2.5] * 25})
+    for vectors in (frame, frame["vector"], frame["vector"].to_numpy()):
+        assert np.array_equal(through_embed(vectors), through_embed(data))
+    kept = umapcli.embed(frame, keep="remark", n_epochs=0).table["remark"]
+    assert kept.to_pylist()[:4] == ["none", "7", None, "2.5"]
+    assert frame["remark"][1] == 7
+
+
+def test_a_frames_own_columns_choose_among_them():
+    frame = pd.DataFrame(normal(100, 3), columns=["length", "depth", "mass"])
+    assert np.array_equal(through_embed(frame, columns=frame.columns[1:]), through_embed(frame[["depth", "mass"]]))
+
+
+def test_neighbour_lists_are_a_pair_of_arrays():
+    data = normal(100, 3).astype(np.float64)
+    distances = cdist(data, data)
+    lists = (np.argsort(distances)[:, :20], np.sort(distances)[:, :20])
+    assert np.array_equal(through_embed(lists, metric="precomputed"), through_embed(distances, metric="precomputed"))
+    with pytest.raises(ValueError, match="Pass metric='precomputed'"):
+        umapcli.embed(lists)
+    with pytest.raises(ValueError, match="indices, then distances"):
+        umapcli.embed(lists[::-1], metric="precomputed")
 
 
 def test_a_frame_in_mixed_units_is_treated_as_its_file_is(cli, either):
@@ -174,6 +201,8 @@ def test_bad_data_and_unknown_options_are_value_errors():
         umapcli.embed([["a", "b"]])
     with pytest.raises(ValueError, match="Is it min_dist"):
         umapcli.embed(normal(9, 2), mindist=1)
+    with pytest.raises(ValueError, match="it is called seed"):
+        umapcli.embed(normal(9, 2), random_state=1)
 
 
 @pytest.mark.parametrize(
@@ -185,6 +214,9 @@ def test_bad_data_and_unknown_options_are_value_errors():
         ("too few for -k 31. Pass --keep batch.", "too few for n_neighbors=31. Pass keep='batch'."),
         ("Pass --transpose, or --assume rows.", "Pass transpose=True, or assume='rows'."),
         ("for degrees, pass --metric-arg degrees=1.", "for degrees, pass metric_arg={'degrees': 1}."),
+        ("Pass --columns age (or --keep sex). Then --keep it.", "Pass columns='age' (or keep='sex'). Then keep it."),
+        ("Pass --columns from: a, b", "Pass columns from: a, b"),
+        ("Pass --metric precomputed --assume symmetric.", "Pass metric='precomputed', assume='symmetric'."),
         ("no column '--seed' in top-k --unknown", "no column '--seed' in top-k --unknown"),
     ],
 )

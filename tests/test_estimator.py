@@ -13,7 +13,7 @@ from scipy.spatial.distance import cdist
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import cross_val_score
-from sklearn.neighbors import KNeighborsClassifier
+from sklearn.neighbors import KNeighborsClassifier, NearestNeighbors
 from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
@@ -153,3 +153,72 @@ def test_a_doubt_is_refused_until_a_parameter_settles_it():
         UMAP().fit(distances)
     fitted = UMAP(assume="features", n_epochs=EPOCHS).fit(distances)
     assert np.array_equal(fitted.transform(distances), fitted.embedding_)
+
+
+def test_integers_are_labels_however_many_there_are():
+    data = normal(400, 4)
+    labels = np.arange(400) % 150 - 1
+    expected = UMAP(target_metric="categorical", n_epochs=EPOCHS).fit_transform(data, labels)
+    for y in (labels, pd.Series(labels, dtype="Int64").replace(-1, pd.NA)):
+        assert np.array_equal(UMAP(n_epochs=EPOCHS).fit_transform(data, y), expected)
+
+
+def test_labels_may_be_bins_or_words_beside_minus_one():
+    data = normal(200, 4)
+    bins = pd.cut(data[:, 0], [-1, 0, 1])
+    expected = UMAP(n_epochs=EPOCHS).fit_transform(data, bins.codes)
+    words = np.array(["low", "high", -1], object)[bins.codes]
+    for y in (bins, words, ["low" if code == 0 else "high" if code == 1 else np.nan for code in bins.codes]):
+        assert np.array_equal(UMAP(n_epochs=EPOCHS).fit_transform(data, y), expected)
+
+
+@pytest.mark.parametrize("nothing", [-1, None, np.nan])
+def test_a_y_without_any_label_does_not_supervise(nothing):
+    data = normal(60, 3)
+    model = UMAP(n_epochs=EPOCHS)
+    assert np.array_equal(model.fit_transform(data, [nothing] * 60), model.fit_transform(data))
+
+
+@pytest.mark.parametrize("names", [[0, 1, "extra"], ["a", "b", "a"]])
+def test_a_frame_from_concat_serves(names):
+    data = normal(60, 3)
+    frame = pd.DataFrame(data, columns=names)
+    placed = UMAP(n_epochs=EPOCHS).fit(frame).transform(frame)
+    assert np.array_equal(placed, UMAP(n_epochs=EPOCHS).fit_transform(data))
+    assert list(frame.columns) == names
+
+
+def test_precomputed_knn_stands_in_for_the_search(cli):
+    data = normal(200, 5)
+    distances, indices = NearestNeighbors(n_neighbors=20).fit(data).kneighbors(data)
+    np.savez("lists.npz", indices=indices, distances=distances)
+    fitted = UMAP(precomputed_knn=(indices, distances, None), n_epochs=EPOCHS).fit(data)
+    assert np.array_equal(fitted.embedding_, cli.embed("lists.npz", "--metric", "precomputed", *QUICK))
+    assert abs(fitted.graph_ - UMAP(n_epochs=0).fit(data).graph_).max() < 1e-3
+    with pytest.raises(ValueError, match="200 rows, but X has 199"):
+        fitted.fit(data[1:])
+
+
+def test_umap_learns_defaults_and_hints_change_nothing():
+    data = normal(60, 3)
+    hinted = UMAP(init="auto", precomputed_knn=(None, None, None), unique=True, angular_rp_forest=True, n_epochs=EPOCHS)
+    assert np.array_equal(hinted.fit_transform(data), UMAP(n_epochs=EPOCHS).fit_transform(data))
+
+
+def test_the_transform_seed_is_that_of_the_command(cli):
+    data = normal(120, 3)
+    fitted = UMAP(transform_seed=5, n_epochs=EPOCHS).fit(data[:100])
+    fitted.save("m.npz")
+    placed = cli("transform", cli.save(data[100:], "new.npy"), "--model", "m.npz", "--seed", 5, out="new.parquet")
+    assert np.array_equal(fitted.transform(data[100:]), axes_of(placed))
+    assert not np.array_equal(fitted.set_params(transform_seed=None).transform(data[100:]), axes_of(placed))
+
+
+def test_a_metric_may_return_its_gradient_too():
+    data = normal(60, 3)
+    with_gradient = UMAP(metric=lambda x, y: (np.abs(x - y).max(), np.sign(x - y)), n_epochs=EPOCHS)
+    assert np.array_equal(
+        with_gradient.fit_transform(data), UMAP(metric=chebyshev, n_epochs=EPOCHS).fit_transform(data)
+    )
+    with pytest.raises(ValueError, match="Make it return one number"):
+        UMAP(metric=lambda x, y: x).fit(data)

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -16,7 +16,7 @@ from umapcli.commands.support import metric as metric_files
 from umapcli.errors import InputError, UsageError
 from umapcli.io import reading
 from umapcli.io.arrays.memory import ArraySource
-from umapcli.io.source import Source
+from umapcli.io.source import LoadedMatrix, MatrixChoice, MatrixRequest, Source
 from umapcli.options.declaring import is_custom_metric, refuse_url
 from umapcli.options.groups import MAX_COMPONENTS
 from umapcli.options.reading import SelectOptions
@@ -24,7 +24,29 @@ from umapcli.stages.metrics import resolve
 from umapcli.stages.metrics.fitted import MetricSpec
 from umapcli.types import Column
 
+if TYPE_CHECKING:
+    import pandas
+    import pyarrow
+
 Distance = Callable[..., float]
+
+
+class NeighborLists(ArraySource):
+    """For each row, the numbers of its nearest rows and the distances to them."""
+
+    def __init__(self, indices: ArrayLike, distances: ArrayLike, select: SelectOptions) -> None:
+        super().__init__(_as_numbers(distances, "distances"), select)
+        self.indices = _as_numbers(indices, "indices")
+        if self.indices.shape != self.matrix.shape or self.indices.dtype.kind not in "iu":
+            raise self.error("neighbour lists are integer indices, then distances in the same shape. Give them so.")
+
+    def choose(self, request: MatrixRequest) -> MatrixChoice:
+        if not request.is_precomputed:
+            raise self.error("holds neighbour lists. Pass --metric precomputed.")
+        return super().choose(request)._replace(kind="neighbors")
+
+    def load(self, choice: MatrixChoice) -> LoadedMatrix:
+        return LoadedMatrix(self.matrix, neighbor_indices=self.indices.astype(np.int64))
 
 
 def is_instance(value: object, module: str, name: str) -> bool:
@@ -40,6 +62,10 @@ def open_data(data: Any, select: SelectOptions) -> Path | Source:
         from umapcli.io import single_cell
 
         return reading.adapt(single_cell.open_in_memory(data, select))
+    if isinstance(data, tuple) and len(data) == 2 and np.ndim(data[0]) == 2:
+        return reading.adapt(NeighborLists(data[0], data[1], select))
+    if is_instance(data, "pandas", "Series"):
+        data = data.to_frame()
     if is_instance(data, "pandas", "DataFrame") or hasattr(data, "__arrow_c_stream__"):
         return reading.adapt(_open_table(data, select))
     is_sparse = hasattr(data, "tocsr")
@@ -62,16 +88,9 @@ def as_column(values: Any, name: str) -> Column:
     """None and NaN are missing values."""
     import pyarrow as pa
 
-    if not (isinstance(values, pa.Array | pa.ChunkedArray) or is_instance(values, "pandas", "Series")):
-        values = np.asarray(values)
-        if values.ndim == 0 or values.size != len(values):
-            raise InputError(f"{name} must hold one value for each row, but has the shape {values.shape}.")
-        values = values.reshape(-1)
-    try:
-        column = values if isinstance(values, pa.ChunkedArray) else pa.array(values, from_pandas=True)
-    except pa.ArrowException as error:
-        raise InputError(f"{name} must hold values of one type ({error}). Convert them.") from error
-    return column if isinstance(column, pa.ChunkedArray) else pa.chunked_array([column])
+    if isinstance(values, pa.ChunkedArray):
+        return values
+    return pa.chunked_array([values if isinstance(values, pa.Array) else _as_arrow(values, name)])
 
 
 def as_start(values: ArrayLike) -> NDArray[np.float32]:
@@ -81,16 +100,52 @@ def as_start(values: ArrayLike) -> NDArray[np.float32]:
     return start
 
 
+def _as_arrow(values: Any, name: str) -> "pyarrow.Array":
+    import pandas as pd
+    import pyarrow as pa
+
+    if not isinstance(values, pd.Series | pd.api.extensions.ExtensionArray):
+        # A list is taken as objects, so that a NaN among texts does not become the text "nan".
+        array = np.asanyarray(values, object if isinstance(values, list) else None)
+        if array.ndim == 0 or array.size != len(array):
+            raise InputError(f"{name} must hold one value for each row, but has the shape {array.shape}.")
+        values = array.reshape(-1)
+    series = pd.Series(values)
+    if isinstance(series.dtype, pd.CategoricalDtype):
+        series = series.cat.rename_categories(str)  # they may be intervals
+    try:
+        return pa.array(_mixture_as_text(series))
+    except pa.ArrowException as error:
+        raise InputError(f"{name} must hold numbers or text ({error}). Convert it.") from error
+
+
+def _mixture_as_text(column: "pandas.Series") -> "pandas.Series":
+    """Arrow has no type for words beside numbers, as in labels with -1 for none."""
+    from pandas.api.types import infer_dtype, is_scalar
+
+    is_mixture = infer_dtype(column) in ("mixed", "mixed-integer") and all(map(is_scalar, column))
+    return column.astype("string") if is_mixture else column
+
+
 def _open_table(data: Any, select: SelectOptions) -> Source:
     import pyarrow as pa
 
     from umapcli.io import tables
 
     try:
-        table = pa.Table.from_pandas(data) if is_instance(data, "pandas", "DataFrame") else pa.table(data)
+        table = _from_pandas(data) if is_instance(data, "pandas", "DataFrame") else pa.table(data)
     except (pa.ArrowException, TypeError, ValueError) as error:
         raise InputError(f"data: not a table that Arrow can hold ({error}). Convert or drop that column.") from error
     return tables.open_in_memory(table, select)
+
+
+def _from_pandas(frame: "pandas.DataFrame") -> "pyarrow.Table":
+    import pyarrow as pa
+
+    frame = frame.copy(deep=False)
+    for place in np.flatnonzero(frame.dtypes == np.dtype(object)):
+        frame.isetitem(place, _mixture_as_text(frame.iloc[:, place]))
+    return pa.Table.from_pandas(frame)
 
 
 def _as_numbers(values: Any, name: str) -> NDArray:
@@ -98,6 +153,8 @@ def _as_numbers(values: Any, name: str) -> NDArray:
         values = np.ma.filled(values.astype(np.float64), np.nan)
     with suppress(TypeError, ValueError):
         array = np.asarray(values)
+        if array.dtype == object:  # as a frame's `values` are, or those of a column of vectors
+            array = np.array(array.tolist())
         if array.ndim and array.dtype.kind in "biuf":
             return array
     raise InputError(f"{name} must be a rectangular array of real numbers, and this {type(values).__name__} is not.")

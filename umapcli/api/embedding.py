@@ -12,6 +12,7 @@ from umapcli.api import arguments
 from umapcli.api.calling import library_call
 from umapcli.commands.run import Inputs, run_on
 from umapcli.commands.support import metric as metric_files
+from umapcli.errors import UsageError
 from umapcli.io import coordinates
 from umapcli.io.config import with_config
 from umapcli.io.results import Results
@@ -26,6 +27,16 @@ if TYPE_CHECKING:
 
 # What messages and the record call a target that is passed as an array.
 TARGET_NAME = "y"
+# Keywords of umap-learn and scanpy that have another name here.
+OUR_NAMES = {
+    "random_state": "seed",
+    "n_jobs": "threads",
+    "metric_kwds": "metric_arg",
+    "y": "target",
+    "use_rep": "use",
+    "n_pcs": "dims",
+    "key_added": "key",
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,8 +74,7 @@ def embed(data: Any, **options: Any) -> Result:
     options name are written.
     """
     with library_call() as display:
-        known = {declaration.name for declaration in declared_options(RunOptions)}
-        given = {name: value for name, value in normalise_names(options, known, "embed").items() if value is not None}
+        given = _given(options)
         start = None if _is_name(given.get("init", "")) else arguments.as_start(given.pop("init"))
         target = None if _is_name(given.get("target", "")) else arguments.as_column(given["target"], "target")
         if target is not None:
@@ -85,6 +95,18 @@ def embed(data: Any, **options: Any) -> Result:
 
             single_cell.annotate(data, results, Report(display))
         return Result(results.coordinates.values, record, results._replace(features=None))
+
+
+def _given(options: JsonDict) -> JsonDict:
+    for name in options:
+        if name in OUR_NAMES:
+            raise UsageError(f"embed: unknown option {name!r}. Here it is called {OUR_NAMES[name]}.")
+    known = {declaration.name for declaration in declared_options(RunOptions)}
+    given = {name: value for name, value in normalise_names(options, known, "embed").items() if value is not None}
+    for name in ("columns", "keep"):
+        if name in given and not _is_name(given[name]):  # such as a frame's `columns`
+            given[name] = np.ravel(given[name]).tolist()
+    return given
 
 
 def _is_name(value: object) -> bool:

@@ -16,7 +16,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from umapcli.api import arguments
 from umapcli.api.calling import library_call
-from umapcli.api.parameters import PARAMETER_OF_OPTION, machine_options, parameters_of, run_options
+from umapcli.api.parameters import PARAMETER_OF_OPTION, machine_options, parameters_of, run_options, target_of
 from umapcli.commands.support import dataset
 from umapcli.commands.support import metric as metric_files
 from umapcli.dataset import Dataset
@@ -45,8 +45,11 @@ class UMAP(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     differ from both:
 
     - `random_state`: None stands for the seed 42, so every fit can be repeated.
-    - `target_metric`: "auto" tells labels from measurements by their values; "categorical" and "l2" insist.
-    - `n_jobs` is not limited by a seed, and `low_memory` changes nothing, since memory is always spared.
+    - `transform_seed`: None stands for the seed of the fit.
+    - `target_metric`: "auto" takes text and integers for labels, and fractions for measurements.
+    - `n_jobs` is not limited by a seed.
+    - `low_memory`, `unique` and `angular_rp_forest` change nothing: memory is always spared, equal rows are always
+      embedded once, and the search suits itself to the metric.
     - `knn`, `recall`, `preprocess`, `pca` and `assume` are `run`'s, and umap-learn lacks them.
 
     After `fit`, `embedding_` holds the coordinates and `graph_` the fuzzy graph.
@@ -77,14 +80,18 @@ class UMAP(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         dens_lambda: float = 2.0,
         dens_frac: float = 0.3,
         dens_var_shift: float = 0.1,
+        precomputed_knn: tuple[Any, ...] | None = None,
         knn: str = "auto",
         recall: float = 0.95,
         preprocess: str = "auto",
         pca: int | None = None,
         assume: str | None = None,
         random_state: int | np.random.RandomState | np.random.Generator | None = None,
+        transform_seed: int | None = None,
         n_jobs: int | None = -1,
         low_memory: bool = True,
+        unique: bool = False,
+        angular_rp_forest: bool = False,
         verbose: bool = False,
     ) -> None:
         self.n_neighbors = n_neighbors
@@ -106,27 +113,32 @@ class UMAP(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         self.dens_lambda = dens_lambda
         self.dens_frac = dens_frac
         self.dens_var_shift = dens_var_shift
+        self.precomputed_knn = precomputed_knn
         self.knn = knn
         self.recall = recall
         self.preprocess = preprocess
         self.pca = pca
         self.assume = assume
         self.random_state = random_state
+        self.transform_seed = transform_seed
         self.n_jobs = n_jobs
         self.low_memory = low_memory
+        self.unique = unique
+        self.angular_rp_forest = angular_rp_forest
         self.verbose = verbose
 
     def fit(self, X: Any, y: ArrayLike | None = None) -> Self:
-        """Embed `X`, which is dense, sparse or a data frame. `y` supervises; in it, -1, None and NaN are unlabelled."""
+        """Embed `X`, which is dense, sparse or a data frame. `y` supervises; -1, None and NaN are no labels."""
         with library_call(PARAMETER_OF_OPTION) as display:
-            metric = arguments.metric_of(self.metric, self.metric_kwds)
-            options = run_options(self.get_params(deep=False), metric.name, is_supervised=y is not None)
+            matrix = self._validated(X, reset=True)
+            metric = self._metric_to_fit()
+            target = target_of(y)
+            options = run_options(self.get_params(deep=False), metric.name, target)
             shaping = options.embedding
             display.run_under(options.common.machine)
             report = Report(display)
 
-            source = self._open(X, shaping.data.select, reset=True)
-            target = None if y is None else arguments.as_column(y, "y")
+            source = self._source_to_fit(matrix, shaping.data.select)
             features, _ = dataset.read_data(source, shaping.data, metric.name, self.n_components, report, target)
             data = Dataset(features, shaping.data, metric, options.common.seed_or())
             start = None if isinstance(self.init, str) else Start(arguments.as_start(self.init))
@@ -149,14 +161,15 @@ class UMAP(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
             display.run_under(machine_options(self.get_params(deep=False)))
             report = Report(display)
             model = self._require_model("transform")
-            select = inherit(SelectOptions(), {"assume": self.assume})
-            source = self._open(X, SelectOptions(), reset=False)
+            source = ArraySource(self._validated(X, reset=False), SelectOptions())
             request = MatrixRequest()
             features = reading.load_features(source, reading.choose(source, request, report), request, report)
             # scikit-learn has checked that the columns are the model's, in its order.
             features = replace(features, names=model.names)
+            select = inherit(SelectOptions(), {"assume": self.assume})
             metric = self._metric or self._restored_metric(model)
-            return place(features, model, metric, model.lineage.seed, report, select.assumes("counts")).positions
+            seed = model.lineage.seed if self.transform_seed is None else self.transform_seed
+            return place(features, model, metric, seed, report, select.assumes("counts")).positions
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model file that `umapcli transform --model` and `load` read. It holds the training rows."""
@@ -207,13 +220,36 @@ class UMAP(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         state = super().__getstate__()
         return state | {"_metric": None} if "_metric" in state else state
 
-    def _open(self, X: Any, select: SelectOptions, reset: bool) -> ArraySource:
+    def _validated(self, X: Any, reset: bool) -> Matrix:
+        """As scikit-learn does it, which also records or checks the columns."""
+        if arguments.is_instance(X, "pandas", "DataFrame"):
+            X = _with_usable_names(X)
         # Among distances, an infinite one means "not a neighbour".
-        matrix = validate_data(
+        return validate_data(
             self, X, reset=reset, accept_sparse=["csr", "csc", "coo"], ensure_all_finite=self.metric != PRECOMPUTED
         )
-        names = list(self.feature_names_in_) if hasattr(self, "feature_names_in_") else None
-        return ArraySource(matrix, select, names)
+
+    @property
+    def _given_neighbors(self) -> tuple[Any, ...] | None:
+        """Their indices and distances. umap-learn allows a search index after those, and Nones in their place."""
+        if self.precomputed_knn is None or self.precomputed_knn[0] is None:
+            return None
+        return self.precomputed_knn[:2]
+
+    def _metric_to_fit(self) -> MetricSpec:
+        if self._given_neighbors:
+            return MetricSpec(PRECOMPUTED, {})
+        return arguments.metric_of(self.metric, self.metric_kwds)
+
+    def _source_to_fit(self, matrix: Matrix, select: SelectOptions) -> ArraySource:
+        if not self._given_neighbors:
+            names = list(self.feature_names_in_) if hasattr(self, "feature_names_in_") else None
+            return ArraySource(matrix, select, names)
+        indices, distances = self._given_neighbors
+        n_rows = matrix.shape[0]
+        if len(indices) != n_rows:
+            raise UsageError(f"precomputed_knn has {len(indices):,} rows, but X has {n_rows:,}. Search X again.")
+        return arguments.NeighborLists(indices, distances, select)
 
     def _require_model(self, method: str) -> Model:
         if self._model is None:
@@ -227,6 +263,14 @@ class UMAP(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
             self._metric = arguments.metric_of(self.metric, model.metric_arguments)
             return self._metric
         return MetricSpec(name, {})
+
+
+def _with_usable_names(frame: Any) -> Any:
+    """scikit-learn refuses columns whose names repeat, or are only partly text, as `pandas.concat` leaves them."""
+    if frame.columns.has_duplicates:
+        return frame.set_axis(range(frame.shape[1]), axis="columns")
+    is_text = [isinstance(name, str) for name in frame.columns]
+    return frame.rename(columns=str) if any(is_text) and not all(is_text) else frame
 
 
 def _apart_from(model: Model, matrix: Matrix) -> Model:

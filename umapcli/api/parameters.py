@@ -3,15 +3,18 @@
 from numbers import Integral
 
 import numpy as np
+import pyarrow as pa
+from numpy.typing import ArrayLike
 
 from umapcli import runtime
+from umapcli.api.arguments import as_column
 from umapcli.api.embedding import TARGET_NAME
 from umapcli.errors import UsageError
 from umapcli.options.commands import RunOptions
 from umapcli.options.groups import INIT_METHODS, MachineOptions
 from umapcli.options.values import build, without_defaults
 from umapcli.stages.transform.model import Model
-from umapcli.types import JsonDict
+from umapcli.types import Column, JsonDict
 
 DENSMAP_NAMES = ("dens_lambda", "dens_frac", "dens_var_shift")
 # A parameter and an option of one name and meaning.
@@ -34,20 +37,29 @@ TARGET_TYPES = {"auto": "auto", "categorical": "categorical"} | dict.fromkeys(
 MAX_DRAWN_SEED = 2**31 - 1
 
 
-def run_options(parameters: JsonDict, metric: str, is_supervised: bool) -> RunOptions:
+def target_of(y: ArrayLike | None) -> Column | None:
+    """None also if no row has a label, as when none of BERTopic's seed topics matches a document."""
+    if y is None:
+        return None
+    column = as_column(y, "y")
+    distinct = column.drop_null().unique()
+    is_unlabelled = len(distinct) <= 1 and all(label in (-1, "-1") for label in distinct.to_pylist())
+    return None if is_unlabelled else column
+
+
+def run_options(parameters: JsonDict, metric: str, target: Column | None) -> RunOptions:
     """As scikit-learn expects, a parameter that does not apply to this fit is passed over."""
     values = {name: parameters[name] for name in SHARED_NAMES}
     values |= {"metric": metric, "seed": _seed(parameters["random_state"]), **_machine_values(parameters)}
-    if isinstance(parameters["init"], str):
-        if parameters["init"] not in INIT_METHODS:
-            raise UsageError(f"init takes {', '.join(INIT_METHODS)} or an array, not {parameters['init']!r}.")
-        values["init"] = parameters["init"]
-    if parameters["target_metric"] not in TARGET_TYPES:
-        raise UsageError(f"target_metric takes one of {', '.join(TARGET_TYPES)}, not {parameters['target_metric']!r}.")
-    if is_supervised:
-        values |= {"target": TARGET_NAME, "target_type": TARGET_TYPES[parameters["target_metric"]]}
-    else:
+    init = parameters["init"]
+    if isinstance(init, str) and init != "auto":
+        if init not in INIT_METHODS:
+            raise UsageError(f"init takes auto, {', '.join(INIT_METHODS)} or an array, not {init!r}.")
+        values["init"] = init
+    if target is None:
         del values["target_weight"]
+    else:
+        values |= {"target": TARGET_NAME, "target_type": _target_type(parameters["target_metric"], target)}
     if not parameters["densmap"]:
         values = {name: value for name, value in values.items() if name not in DENSMAP_NAMES}
     return build(RunOptions, without_defaults(RunOptions, values))
@@ -72,6 +84,15 @@ def _scalar_arguments(summary: list[str] | None) -> JsonDict | None:
     """Of an array, a model keeps only the digest, which no later fit accepts in its place."""
     pairs = (item.partition("=") for item in summary or [])
     return {name: text if text.startswith("sha256:") else float(text) for name, _, text in pairs} or None
+
+
+def _target_type(target_metric: str, target: Column) -> str:
+    """As for umap-learn and scikit-learn, integers are labels however many there are."""
+    if target_metric not in TARGET_TYPES:
+        raise UsageError(f"target_metric takes one of {', '.join(TARGET_TYPES)}, not {target_metric!r}.")
+    if target_metric == "auto" and pa.types.is_integer(target.type):
+        return "categorical"
+    return TARGET_TYPES[target_metric]
 
 
 def _seed(random_state: object) -> object:

@@ -30,6 +30,8 @@ CHOICES = {
     for choice in get_args(kind)
 }
 VALUE_WORDS = {*CHOICES, *METRICS, PRECOMPUTED, *INIT_METHODS, *ASSUMPTIONS, "all", "raw"}
+# What may follow a flag in an offer, and is not a column's name or another value.
+PROSE_WORDS = {"and", "as", "for", "from", "if", "instead", "it", "one", "or", "them", "to", "with"}
 
 
 def in_python_words(message: str, parameters: Mapping[str, str] | None = None) -> str:
@@ -42,22 +44,27 @@ def in_python_words(message: str, parameters: Mapping[str, str] | None = None) -
         name = declaration.name
         if parameters is not None:
             name = parameters.get(name, f"umapcli.embed's {name}")
-        is_offer = message[: match.start()].lower().endswith("pass ")
-        ends_clause = message[match.end() : match.end() + 1] != " "
         if not declaration.option.metavar:
-            return f"{name}=True{match['next'] or ''}"
-        if match["quoted"] is not None:
-            return f"{name}={_literal(declaration, match['quoted'])}"
-        if match["word"] and (_is_value(match["word"]) or (is_offer and ends_clause)):
-            return f"{name}={_literal(declaration, match['word'])}"
-        return f"{name}{match['next'] or ''}"
+            python = f"{name}=True{match['next'] or ''}"
+        elif match["quoted"] is not None:
+            python = f"{name}={_literal(declaration, match['quoted'])}"
+        elif match["word"] and _has_value(match):
+            python = f"{name}={_literal(declaration, match['word'])}"
+        else:
+            python = f"{name}{match['next'] or ''}"
+        return f"{python}," if message.startswith(" --", match.end()) and "=" in python else python
 
     return FLAG.sub(reword, message)
 
 
-def _is_value(word: str) -> bool:
-    """Rather than the next word of the sentence."""
-    return word in VALUE_WORDS or not (word.isalpha() and word.islower())
+def _has_value(flag: re.Match[str]) -> bool:
+    """Whether the word after a flag is its value, rather than the next word of the sentence."""
+    word = flag["word"]
+    if word in VALUE_WORDS or not (word.isalpha() and word.islower()):
+        return True
+    sentence_so_far = flag.string[: flag.start()].rpartition(". ")[2]
+    is_offer = "pass " in sentence_so_far.lower()
+    return is_offer and word not in PROSE_WORDS
 
 
 def _literal(declaration: Declaration, text: str) -> str:

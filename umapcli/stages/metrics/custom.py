@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import cache
 from types import FunctionType
+from typing import Any
 
 import numba
 import numpy as np
@@ -15,18 +16,23 @@ from umapcli.stages.metrics.families import Points
 NEGATIVE_TOLERANCE = 1e-5
 
 
-def compile_distance(function: Callable[..., float], arguments: tuple[object, ...]) -> Callable[..., float]:
+def compile_distance(function: Callable[..., Any], arguments: tuple[object, ...]) -> Callable[..., float]:
     """`function(x, y, *arguments)` as a compiled function of two float32 rows."""
     row = numba.types.Array(numba.float32, 1, "C", readonly=True)
     try:
         inner = numba.njit(_detached(getattr(function, "py_func", function)), error_model="numpy")
         distance = numba.njit(lambda x, y: inner(x, y, *arguments))
         distance.compile((row, row))
-        return distance
     except (numba.core.errors.NumbaError, TypeError) as error:
         reasons = (line for line in str(error).splitlines() if line and not line.startswith("Failed in"))
         reason = next(reasons, "")
         raise UsageError(f"--metric: numba cannot compile {function.__name__}(x, y): {reason.strip()}") from error
+    returned = distance.nopython_signatures[0].return_type
+    if isinstance(returned, numba.types.BaseTuple):  # umap-learn's metrics may return their gradient too
+        return compile_distance(lambda x, y: distance(x, y)[0], ())
+    if not isinstance(returned, numba.types.Number | numba.types.Boolean | numba.types.Optional):
+        raise UsageError(f"--metric: {function.__name__}(x, y) returns {returned}. Make it return one number.")
+    return distance
 
 
 def distances(points: Points, queries: NDArray[np.float32], candidates: NDArray[np.int32]) -> NDArray[np.float32]:
@@ -41,7 +47,7 @@ def distances(points: Points, queries: NDArray[np.float32], candidates: NDArray[
     return np.maximum(out, 0)
 
 
-def _detached(function: Callable[..., float]) -> Callable[..., float]:
+def _detached(function: Callable[..., Any]) -> Callable[..., Any]:
     """A copy that no module names. numba sends that to pynndescent's process whole, not as a name to import."""
     if not isinstance(function, FunctionType):
         return function
