@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 import scipy.sparse
 from helpers import blobs, normal, overlap
-from scipy.spatial.distance import cdist
+from scipy.spatial.distance import cdist, pdist, squareform
 from sklearn.neighbors import kneighbors_graph, radius_neighbors_graph
 
 N_ROWS = 200
@@ -71,6 +71,7 @@ TRUE_DISTANCES = {
     "dense": lambda: dense(DISTANCES),
     "Fortran order": lambda: dense(np.asfortranarray(DISTANCES)),
     "squared": lambda: dense(DISTANCES**2),
+    "a diagonal above zero": lambda: dense(1 / (2 + SIMILARITIES)),
     "infinite diagonal": lambda: dense(np.where(OFF_DIAGONAL, DISTANCES, np.inf)),
     "NaN diagonal": lambda: table(np.where(OFF_DIAGONAL, DISTANCES, np.nan)),
     "infinite where far": lambda: dense(np.where(IS_NEAR, DISTANCES, np.inf)),
@@ -215,6 +216,12 @@ def test_square_tables_of_features_are_taken_without_doubt(cli, n_rows):
 def test_features_as_distances_are_refused(cli):
     assert "square" in follow(cli, dense(ROWS), *PRECOMPUTED)
     assert "diagonal" in follow(cli, dense(np.random.default_rng(0).random((50, 50))), *PRECOMPUTED)
+
+
+def test_a_condensed_matrix_is_refused_until_it_is_square(cli):
+    condensed = pdist(ROWS, "cosine")
+    assert "squareform" in cli.fails("run", dense(condensed), *PRECOMPUTED)
+    assert overlap(cli.graph(dense(squareform(condensed)), *PRECOMPUTED)["knn_indices"], NEAREST[:, :15]) == 1
 
 
 def test_a_subset_of_a_table_with_its_columns_in_another_order(cli):

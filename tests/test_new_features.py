@@ -208,3 +208,15 @@ def test_the_callers_matrix_is_left_alone(cli, store, recipe, first_gene):
     matrix = store(original.copy())
     place_in_memory(cli, matrix, GENES[first_gene:])
     assert np.array_equal(scipy.sparse.csr_array(matrix).toarray(), original)
+
+
+def test_the_fits_own_dims_may_be_repeated_for_a_table(cli):
+    pd.DataFrame(normal(60, 6), columns=list("abcdef")).to_parquet("t.parquet")
+    fitted = fit(cli, "t.parquet", "--dims", "2:5")
+    assert np.array_equal(transform(cli, "t.parquet", "--dims", "2:5"), fitted)
+
+
+def test_new_rows_cannot_be_declared_similarities(cli):
+    source = cli.save(normal(20, 20), "square.npy")
+    fit(cli, source)
+    assert "Leave it out" in cli.fails("transform", source, "--model", "model.npz", "--assume", "similarities", code=2)

@@ -24,6 +24,7 @@ from umapcli.stages.metrics.fitted import MetricSpec
 from umapcli.stages.metrics.resolve import Arguments
 from umapcli.stages.transform import place
 from umapcli.stages.transform.model import Model
+from umapcli.stages.validate import ABOUT_DISTANCES
 from umapcli.types import JsonDict
 
 # While the new rows are read, memory is taken to be this small, so that a large input streams through a scratch file.
@@ -57,9 +58,14 @@ def transform(path: Path, options: TransformOptions, display: Display) -> JsonDi
 
 def _selection(model: Model, select: SelectOptions) -> SelectOptions:
     """Columns without names get the cut that the training rows had, unless the user chooses another."""
-    if model.names is not None:
-        return select
-    return inherit(select, {name: model.lineage.options.get(name) for name in ("dims", "feature_type", "unpack_bits")})
+    for word in ABOUT_DISTANCES:
+        if select.assumes(word):
+            raise UsageError(f"--assume {word} is only for --metric precomputed. Leave it out.")
+    training = model.lineage.options
+    if model.names is None:
+        return inherit(select, {name: training.get(name) for name in ("dims", "feature_type", "unpack_bits")})
+    # The model's names make the training rows' cut already, and it must not be made twice.
+    return replace(select, dims=None) if select.dims == training.get("dims") else select
 
 
 def _read_new_rows(job: Job, source: Source, model: Model) -> Features:

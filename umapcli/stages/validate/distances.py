@@ -64,10 +64,10 @@ def shape_fault(features: Features) -> str | None:
     if pairwise.is_pairwise(features):
         return None
     n_rows, n_columns = features.matrix.shape
-    return (
-        f"--metric precomputed needs a square matrix of distances, not {n_rows:,} x {n_columns:,}. "
-        "Pass --metric euclidean if these are features."
-    )
+    fact = f"--metric precomputed needs a square matrix of distances, not {n_rows:,} x {n_columns:,}."
+    if n_columns == 1:
+        return f"{fact} Make one with scipy's squareform from what pdist gives, or by pivoting a list of pairs."
+    return f"{fact} Pass --metric euclidean if these are features."
 
 
 def _lacks_only_its_diagonal(features: Features) -> bool:
@@ -101,7 +101,7 @@ def _doubts_about_distances(features: Features, select: SelectOptions) -> list[s
         )
     elif seen.has_negatives:
         found.append(NEGATIVE_DISTANCES)
-    elif seen.has_diagonal:
+    elif seen.has_diagonal and not seen.is_symmetric:
         found.append(
             "the diagonal is not zero, so the columns may not be in the order of the rows. "
             "Pass --assume distances if they are, or --assume similarities if larger is also nearer."
