@@ -6,6 +6,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import scipy.stats
 from helpers import axes_of, label_agreement, normal
 from table_files import QUICK, features_of, frame_of, ids_of, named, opened, saved
 
@@ -343,3 +344,8 @@ def test_chromosomes_and_exons_are_no_samples():
     found = features_of(saved(frame_of(counts, **genes), "csv"), transpose=True)
     assert found.rows.ids.to_pylist() == FEATURES
     assert np.array_equal(found.matrix, counts.T)
+
+
+def test_a_measurement_without_ties_in_a_short_table_is_a_feature():
+    mass = np.random.default_rng(0).permutation(scipy.stats.norm(4000, 800).ppf(np.linspace(0.004, 0.996, 100)))
+    assert features_of(saved(frame_of(MATRIX[:100]).assign(mass=mass.astype(int)), "csv")).names == [*FEATURES, "mass"]

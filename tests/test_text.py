@@ -303,12 +303,13 @@ def test_rows_have_their_line_numbers():
     assert list(delimited.rows(path)) == [(1, ["name", "input"]), (3, ["a", "x\ny"]), (5, ["b", "p,q"])]
 
 
-def test_an_empty_row_among_bare_numbers_keeps_its_place(cli):
-    frame = pd.DataFrame(MATRIX).add_prefix("x")
-    frame.loc[5] = np.nan
+@pytest.mark.parametrize("empty", [0, 5])
+def test_an_empty_row_among_bare_numbers_keeps_its_place(cli, empty):
+    frame = pd.DataFrame(MATRIX).add_suffix("\n(mm)")
+    frame.loc[empty] = np.nan
     path = written(frame.to_csv(index=False) + ",,\n,,\n")
-    assert "row 5 " in cli.follow("run", path, *QUICK, "-o", "out.csv")
-    assert pd.read_csv("out.csv")["id"].tolist() == [row for row in range(N) if row != 5]
+    assert f"row {empty} " in cli.follow("run", path, *QUICK, "-o", "out.csv")
+    assert pd.read_csv("out.csv")["id"].tolist() == [row for row in range(N) if row != empty]
 
 
 def test_a_stray_quote_in_the_very_first_field():

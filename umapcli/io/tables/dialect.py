@@ -39,6 +39,7 @@ def detect(path: Path, options: ReadOptions) -> Dialect:
     _check_vectors_are_quoted(path, sample[-1], separator)
     width = delimited.usual_width(sample)
     comment, rows = _read_top(path, options.skip_lines, separator, width)
+    top_row = rows[0] if rows else None
     if _is_word2vec(rows, separator):
         names = None
         rows = rows[1:]
@@ -47,6 +48,7 @@ def detect(path: Path, options: ReadOptions) -> Dialect:
         names, rows = _take_header(path, rows, width, options)
     if not rows:
         raise InputError(f"{path}: the table has no rows. Check the step that wrote it.")
+    first_line = _line_after(top_row) if top_row and names else rows[0].line
     if names is None and options.header != "no":
         names = _names_in_comment(comment, width)
     is_said = names is not None or options.header is not None
@@ -57,7 +59,7 @@ def detect(path: Path, options: ReadOptions) -> Dialect:
     head = [row.fields for row in rows if len(row.fields) == len(names)]
     if is_padded:
         head = [[field.strip() for field in fields] for fields in head]
-    return Dialect(separator, names, first_line=rows[0].line, head=head, is_padded=is_padded, notes=notes)
+    return Dialect(separator, names, first_line=first_line, head=head, is_padded=is_padded, notes=notes)
 
 
 def data_rows(path: Path, dialect: Dialect, with_empty: bool) -> Iterator[Row]:
@@ -88,6 +90,10 @@ def _read_top(path: Path, skipped: int, separator: str, width: int) -> tuple[Row
     comment, found = _after_comments(found, width)
     count = head_rows_for(width) + 1
     return comment, delimited.first_rows(_without_comments(found, width), MIN_HEAD_ROWS, count, MAX_HEAD_LENGTH)
+
+
+def _line_after(row: Row) -> int:
+    return row.line + 1 + len(re.findall(r"\r\n?|\n", " ".join(row.fields)))
 
 
 def _check_vectors_are_quoted(path: Path, row: Row, separator: str) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from umapcli.columns.names import is_acquisition_time
-from umapcli.io.tables import ids, numerals, whole_numbers
+from umapcli.io.tables import codes, ids, numerals, whole_numbers
 from umapcli.io.tables.table import Table
 
 # Tables of counts describe their genes with these, beside their samples.
@@ -34,7 +34,7 @@ def select(table: Table, reserved: set[str]) -> Selection:
     names = [name for name in names if name not in named or not whole_numbers.is_whole(table, name)]
     names = [name for name in names if name not in numbered.evident]
     readable = _by_readability(table, names)
-    suspects = {*numbered.doubtful, *whole_numbers.find_codes(table, readable.names)}
+    suspects = {*numbered.doubtful, *codes.find(table, readable.names)}
     return readable._replace(
         names=[name for name in readable.names if name not in suspects],
         possible_codes=[name for name in readable.names if name in suspects],

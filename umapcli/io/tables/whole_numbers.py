@@ -1,7 +1,6 @@
-"""Telling whole numbers that name, number or class the rows from those that measure them."""
+"""Telling whole numbers that name or number the rows from those that measure them."""
 
 import re
-from collections import Counter
 from enum import Enum
 from typing import NamedTuple
 
@@ -41,17 +40,6 @@ EVENNESS_LIMIT = 1.63
 MAX_PEAK_WIDTH = 1 / 3
 # From here on floats cannot tell whole numbers apart, and nothing is counted so high.
 EXACT_LIMIT = 2**53
-# A code has a few values, or more that count from 0 or 1, and repeats them.
-MAX_FEW_CODES = 12
-MAX_COUNTED_CODES = 100
-MIN_REPEATS = 4
-MIN_FAMILY_SIZE = 3
-# A column is outsized if it is this many times as large as the rest.
-DWARFING_FACTOR = 100
-# Scattered values typically lie more than this many of their smallest steps apart.
-MIN_SCATTERED_GAP = 20
-# More columns of counts than this are not standardised, so an outsized one would decide the picture.
-MAX_STANDARDISED_COUNTS = 50
 
 
 class _Verdict(Enum):
@@ -86,7 +74,7 @@ def suspected_ids(table: Table, names: list[str]) -> list[str]:
     counting = head.names_where((np.diff(head.values, axis=0) == 1).all(axis=0))
     distinct = [name for name in _varied(head, names) if len(np.unique(head.numbers[name])) == len(head.values)]
     if len(distinct) > MAX_EXCEPTIONS:
-        distinct = [name for name in distinct if name == _first_name(table) and not _are_most_varied(head, names)]
+        distinct = [name for name in distinct if name == first_name(table) and not _are_most_varied(head, names)]
     suspects = {*counting, *distinct, *_too_long(head)} - head.fractional
     return [name for name in names if name in suspects]
 
@@ -101,7 +89,7 @@ def find_ids(table: Table, names: list[str]) -> Identifiers:
     # Twins, such as the ids of a person and of a family of one, count once.
     rivals = {head.numbers[name].tobytes() for name in _varied(head, names) if name not in evident}
     is_typical = _are_most_varied(head, names)
-    first = head.numbers.get(_first_name(table) or "", np.empty(0))
+    first = head.numbers.get(first_name(table) or "", np.empty(0))
     verdicts = dict.fromkeys(evident, _Verdict.ID)
     for name in set(suspects).difference(evident):
         is_first = np.array_equal(head.numbers[name], first)
@@ -112,46 +100,8 @@ def find_ids(table: Table, names: list[str]) -> Identifiers:
     )
 
 
-def find_codes(table: Table, features: list[str]) -> list[str]:
-    """Those that may be codes, or ids with repeats, because they are so unlike the other features."""
-    features = [name for name in features if name in table.head().numbers]
-    family = _numbered_family(features)
-    return list(dict.fromkeys(_codes_among_fractions(table, features, family) + _outsized_ids(table, features, family)))
-
-
-def _codes_among_fractions(table: Table, features: list[str], family: set[str]) -> list[str]:
-    head = table.head()
-    whole = [name for name in features if name not in head.fractional]
-    if family and family <= head.fractional:
-        return [name for name in whole if _is_code(table.numbers(name))]
-    if len(whole) == len(features) or len(whole) > MAX_EXCEPTIONS:
-        return []
-    codes = [name for name in whole if _is_code(table.numbers(name))]
-    # Beside a whole number that is plainly a measurement, others are taken for measurements too.
-    if any(_measures(table.numbers(name)) for name in whole if name not in codes):
-        return []
-    return [name for name in codes if name not in head.floats]
-
-
-def _outsized_ids(table: Table, features: list[str], family: set[str]) -> list[str]:
-    """Among other named columns, a large one is a measurement in another unit, and will be standardised."""
-    head = table.head()
-    is_whole_family = bool(family) and not family & head.fractional
-
-    def may_be_ids(name: str) -> bool:
-        values = table.numbers(name)
-        if name in family:  # which, without a header, includes the ids
-            return name == _first_name(table) or not is_whole_family
-        if is_whole_family:
-            return len(features) > MAX_STANDARDISED_COUNTS or not _is_heaped(values)
-        return _look_issued(values) or _are_scattered_repeats(values)
-
-    whole = [name for name in _dwarfing(head, features) if name not in head.floats and is_whole(table, name)]
-    return list(filter(may_be_ids, whole))
-
-
 def _too_long(head: Head) -> set[str]:
-    return set(head.names_where(np.any(head.values >= EXACT_LIMIT, axis=0))) - head.floats
+    return set(head.names_where((head.values >= EXACT_LIMIT).mean(axis=0) > 1 / 2)) - head.floats
 
 
 def _are_most_varied(head: Head, names: list[str]) -> bool:
@@ -168,7 +118,7 @@ def _varied(head: Head, names: list[str]) -> list[str]:
     return [name for name in names if name in varied]
 
 
-def _first_name(table: Table) -> str | None:
+def first_name(table: Table) -> str | None:
     """The first column after an unnamed one that only counts the rows."""
     return next((name for name in table.names if name or name not in table.head().numbers), None)
 
@@ -195,7 +145,7 @@ def _judge(values: NDArray, is_first: bool, is_alone: bool, is_typical: bool) ->
         return _Verdict.MEASUREMENT
     is_even = _is_spread_evenly(values)
     is_drawn = is_even and len(values) >= MIN_ROWS_FOR_EVENNESS and _n_digits(values.max()) >= MIN_DRAWN_DIGITS
-    if is_drawn or _look_issued(values):
+    if is_drawn or look_issued(values):
         return _Verdict.ID if is_alone or is_first else _Verdict.DOUBTFUL
     if not is_first:
         return _Verdict.MEASUREMENT
@@ -207,59 +157,19 @@ def _n_digits(value: float) -> int:
     return len(f"{value:.0f}") if value > 0 else 0
 
 
-def _look_issued(values: NDArray) -> bool:
-    return _n_digits(values.min()) == _n_digits(values.max()) >= MIN_ISSUED_DIGITS and not _is_heaped(values)
+def look_issued(values: NDArray) -> bool:
+    """Like account or patient numbers, which are long and equally long."""
+    return _n_digits(values.min()) == _n_digits(values.max()) >= MIN_ISSUED_DIGITS and not is_heaped(values)
 
 
-def _is_heaped(values: NDArray) -> bool:
+def is_heaped(values: NDArray) -> bool:
     """Around a typical value, as measurements are."""
     lower, upper = np.quantile(values, [0.25, 0.75])
     return len(values) >= MIN_ROWS_FOR_EVENNESS and upper - lower < MAX_PEAK_WIDTH * np.ptp(values)
 
 
-def _are_scattered_repeats(values: NDArray) -> bool:
-    """Like the ids of subjects with several rows each. A measurement repeats only if it is narrow or rounded."""
-    distinct = np.unique(values[np.isfinite(values)])
-    if not 1 < len(distinct) <= len(values) / 2:
-        return False
-    gaps = np.diff(distinct)
-    return bool(np.median(gaps) > MIN_SCATTERED_GAP * np.gcd.reduce(gaps.astype(np.int64)))
-
-
 def _is_spread_evenly(values: NDArray) -> bool:
-    if values.min() < 0:
+    if values.min() < 0 or is_heaped(values):
         return False
     shares = (np.sort(values) - values.min()) / np.ptp(values)
     return bool(np.abs(shares - np.linspace(0, 1, len(values))).max() < EVENNESS_LIMIT / np.sqrt(len(values)))
-
-
-def _is_code(values: NDArray) -> bool:
-    distinct = np.unique(values[np.isfinite(values)])
-    if not are_whole(distinct) or not 1 < len(distinct) <= max(2, len(values) // MIN_REPEATS):
-        return False
-    is_counted = distinct[0] in (0, 1) and distinct[-1] - distinct[0] == len(distinct) - 1
-    return len(distinct) <= (MAX_COUNTED_CODES if is_counted else MAX_FEW_CODES)
-
-
-def _measures(values: NDArray) -> bool:
-    """Whether they are whole numbers that vary at all."""
-    return bool(are_whole(values)) and len(np.unique(values)) > 1
-
-
-def _numbered_family(names: list[str]) -> set[str]:
-    """The names that differ only in their digits, if most do."""
-    stems = [re.sub(r"\d+", "0", name) for name in names]
-    for stem, count in Counter(stems).most_common(1):
-        if count >= MIN_FAMILY_SIZE and 2 * count > len(names):
-            return {name for name, own in zip(names, stems, strict=True) if own == stem}
-    return set()
-
-
-def _dwarfing(head: Head, names: list[str]) -> list[str]:
-    """The few columns whose first values are far larger than those of all the rest."""
-    largest = dict(zip(head.numbers, np.nan_to_num(np.abs(head.values)).max(axis=0, initial=0).tolist(), strict=True))
-    ranked = sorted(names, key=largest.__getitem__, reverse=True)[: MAX_EXCEPTIONS + 1]
-    for count in range(len(ranked) - 1, 0, -1):
-        if largest[ranked[count - 1]] > DWARFING_FACTOR * largest[ranked[count]] > 0:
-            return ranked[:count]
-    return []
