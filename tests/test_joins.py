@@ -338,6 +338,13 @@ def test_a_new_column_is_no_part_of_a_pca_start(cli, own_ids):
     assert np.array_equal(np.load(cli(*start, out="start.npy")), before)
 
 
+def test_metadata_is_not_taken_for_the_data_because_neither_has_a_header(cli):
+    np.savetxt("data.csv", normal(N, 2), delimiter=",")
+    cli("run", "data.csv", *QUICK, out="out.parquet")
+    metadata().to_csv("meta.csv", index=False, header=False)
+    cli("plot", "out.parquet", "--data", "meta.csv", "--header", "no", "--color", "f0", out="p.html")
+
+
 def test_metadata_is_not_read_with_the_datas_options(cli):
     Path("data.csv").write_text("a title\n" + features().to_csv(index=False, sep=";", decimal=","))
     cli("run", "data.csv", "--skip-lines", 1, "--decimal", ",", *QUICK, out="out.parquet")

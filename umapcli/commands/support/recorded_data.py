@@ -12,6 +12,7 @@ from umapcli import digests
 from umapcli.artifacts import Features
 from umapcli.errors import InputError, UsageError
 from umapcli.io import reading
+from umapcli.io.coordinates.axes import is_annotated
 from umapcli.io.formats import translating
 from umapcli.io.records import Record
 from umapcli.io.records.rereading import recorded_reading
@@ -75,9 +76,6 @@ class RecordedData(NamedTuple):
         """Whether it took any to read the file at all."""
         return any(self.select.get(name, default) != default for name, default in flatten(ReadOptions()).items())
 
-    def is_at(self, path: Path) -> bool:
-        return path.exists() and self.place.exists() and path.samefile(self.place)
-
     def open(self, path: Path, given: SelectOptions) -> Source:
         """What the user leaves alone is as it was, but that no column is kept."""
         return open_without_missing_id(path, replace(inherit(given, self.select), keep=None))
@@ -93,7 +91,9 @@ class RecordedData(NamedTuple):
 
     def columns_in(self, source: Source) -> list[str] | None:
         """Those that were embedded, if the source has them all, whatever else it has gained."""
-        return self.columns if self.columns and set(self.columns) <= set(source.column_names()) else None
+        if self.columns is None or is_annotated(source):  # whose columns are no features
+            return None
+        return self.columns if set(self.columns) <= set(source.column_names()) else None
 
     def describes(self, features: Features) -> bool:
         """Whether these are the very same rows in the same order."""
@@ -104,7 +104,7 @@ class RecordedData(NamedTuple):
 
     def open_if_same(self, path: Path, given: SelectOptions) -> Source | None:
         """The file, if it is this data or an edited copy of it, and not merely a table about the same rows."""
-        if self.is_at(path):
+        if path.exists() and self.place.exists() and path.samefile(self.place):
             return self.open(path, given)
         with suppress(InputError, UsageError):
             source = self.open(path, given)
@@ -131,8 +131,8 @@ class RecordedData(NamedTuple):
         return reading.choose(source, self.request_for(source), Report())
 
     def _resembles(self, source: Source) -> bool:
-        if self.columns:
-            return self.columns_in(source) is not None
+        if self.columns:  # choosing them fails unless they hold numbers
+            return self.columns_in(source) is not None and self._choose(source).columns is not None
         choice = self._choose(source)
         if choice.candidate.name != self.selection:
             return False
