@@ -6,6 +6,7 @@ import os
 import re
 import subprocess
 import sys
+import threading
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 
@@ -24,6 +25,7 @@ import umapcli
 from umapcli.api.parameters import PARAMETER_OF_OPTION
 from umapcli.api.wording import in_python_words
 from umapcli.errors import UmapcliWarning
+from umapcli.stages import neighbors
 
 EPOCHS = 20
 QUICK = ("--n-epochs", EPOCHS)
@@ -273,6 +275,33 @@ def test_a_forked_child_embeds(either):
     expected = either(data, threads=2)
     with multiprocessing.get_context("fork").Pool(1) as pool:
         assert np.array_equal(pool.apply_async(either, (data,), {"threads": 2}).get(timeout=120), expected)
+
+
+@pytest.mark.filterwarnings("ignore:This process")
+def test_a_call_in_mid_search_holds_up_no_other_thread_or_child(monkeypatch):
+    data = normal(100, 3)
+    expected = through_embed(data)
+    is_searching = threading.Event()
+    may_go_on = threading.Event()
+    search_all = neighbors.search_all
+
+    def search_after_a_pause(*arguments):
+        if not is_searching.is_set():
+            is_searching.set()
+            may_go_on.wait()
+        return search_all(*arguments)
+
+    monkeypatch.setattr(neighbors, "search_all", search_after_a_pause)
+    with ThreadPoolExecutor(2) as threads:
+        paused = threads.submit(through_embed, data)
+        try:
+            assert is_searching.wait(60)
+            assert np.array_equal(threads.submit(through_embed, data).result(timeout=60), expected)
+            with multiprocessing.get_context("fork").Pool(1) as children:
+                assert np.array_equal(children.apply_async(through_embed, (data,)).get(timeout=60), expected)
+        finally:
+            may_go_on.set()
+    assert np.array_equal(paused.result(), expected)
 
 
 def test_embed_loads_no_command_line_and_sets_no_variable():

@@ -276,3 +276,11 @@ def test_a_graph_serves_any_smaller_k(cli, monkeypatch):
     assert {"metric": "cosine", "n_neighbors": 8}.items() <= cli.record()["parameters"].items()
     assert "k=30" in cli.fails("graph", wide, "-k", 31)
     assert "--metric" in cli.fails("graph", wide, "--metric", "manhattan", code=2)
+
+
+def test_a_graph_takes_options_that_are_true_of_it(cli):
+    pd.DataFrame(ROWS, pd.Index(IDS, name="name")).to_csv("rows.csv")
+    cli("graph", "rows.csv", out="g.npz")
+    expected = cli.embed("g.npz", "--n-epochs", 5)
+    assert np.array_equal(cli.embed("g.npz", "--id", "name", "--knn", "auto", "--n-epochs", 5), expected)
+    assert "settled" in cli.fails("run", "g.npz", "--id", "other", code=2)

@@ -1,8 +1,9 @@
 """A data set with all else that shapes its graph, and the digest by which that graph is known."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
 from pathlib import Path
+from typing import Any, Generic, TypeVar
 
 from umapcli import __version__, digests
 from umapcli.artifacts import Features, Graph, Lineage
@@ -21,6 +22,22 @@ ALGORITHM_VERSION = 2
 REWEIGHTING = ("local_connectivity", "set_op_mix_ratio", "target", "target_type", "target_weight")
 # Those that can therefore change when one graph is made from another.
 CHANGEABLE = ("n_neighbors", *REWEIGHTING)
+
+Value = TypeVar("Value")
+
+
+class cached_property(Generic[Value]):
+    """As in functools, but without the lock that Python 3.11 shares among all instances.
+
+    That lock makes threads with different data take turns, and a child that is forked meanwhile waits for ever.
+    """
+
+    def __init__(self, compute: Callable[[Any], Value]) -> None:
+        self.compute = compute
+
+    def __get__(self, instance: object, owner: type) -> Value:
+        value = vars(instance)[self.compute.__name__] = self.compute(instance)
+        return value
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +58,7 @@ class Dataset:
     def of_graph(cls, graph: Graph, options: DataOptions, metric: MetricSpec, seed: int) -> "Dataset":
         """The graph keeps its own options, except those that are given and can still change."""
         assert graph.neighbors is not None
-        _refuse_settled_options(graph.lineage, options, metric)
+        _refuse_settled_options(graph, options, metric)
         own = {name: graph.lineage.parameters.get(name) for name in CHANGEABLE}
         own["n_neighbors"] = max(graph.neighbors.k, 2)  # a single row's k was clamped to 1
         if options.graph.target not in (None, own["target"]):
@@ -112,11 +129,14 @@ class Dataset:
         return Lineage(self.seed, features.sha256, digests.of_json(shaping), options, {}, {})
 
 
-def _refuse_settled_options(lineage: Lineage, options: DataOptions, metric: MetricSpec) -> None:
+def _refuse_settled_options(graph: Graph, options: DataOptions, metric: MetricSpec) -> None:
+    lineage = graph.lineage
     values = _option_values(options) | _metric_values(metric)
+    # These are true of the graph, although it does not record them so.
+    also_true = {"metric": PRECOMPUTED, "knn": "auto", "id": graph.rows.id_name}
     for name in given_values(options):
-        is_the_graphs = values[name] in (lineage.parameters.get(name), lineage.options.get(name))
-        if name not in CHANGEABLE and not is_the_graphs and values[name] != PRECOMPUTED:
+        true_values = (lineage.parameters.get(name), lineage.options.get(name), also_true.get(name))
+        if name not in CHANGEABLE and values[name] not in true_values:
             raise UsageError(
                 f"The input is a graph, whose neighbours are settled: its {flag_of(name)} was "
                 f"{lineage.parameters.get(name) or 'not set'}. Leave that option out, or start from the data."

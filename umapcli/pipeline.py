@@ -5,14 +5,13 @@ Features -> prepare -> neighbors -> graph -> init -> layout -> Coordinates
 
 from collections.abc import Collection
 from dataclasses import replace
-from functools import cached_property
 from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from umapcli.artifacts import CoarseStructure, Coordinates, Graph, Lineage, Neighbors, Rows, Target
-from umapcli.dataset import REWEIGHTING, Dataset
+from umapcli.dataset import REWEIGHTING, Dataset, cached_property
 from umapcli.errors import DataError, UsageError
 from umapcli.numerics import storage
 from umapcli.numerics.grouping import row_numbers
