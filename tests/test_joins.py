@@ -345,6 +345,15 @@ def test_metadata_is_not_taken_for_the_data_because_neither_has_a_header(cli):
     cli("plot", "out.parquet", "--data", "meta.csv", "--header", "no", "--color", "f0", out="p.html")
 
 
+def test_a_table_too_wide_for_its_record_to_name_may_gain_a_last_column(cli):
+    table = pd.DataFrame(normal(N, 1001)).add_prefix("d")
+    table.to_parquet("data.parquet")
+    cli("run", "data.parquet", *QUICK, out="out.parquet")
+    assert "columns" not in cli.record("out.parquet")["inputs"][0]
+    table.assign(truth=NUMBERS + 0.5).to_parquet("data.parquet")
+    assert_joined_to_run(cli, "out.parquet", "--data", "data.parquet")
+
+
 def test_metadata_is_not_read_with_the_datas_options(cli):
     Path("data.csv").write_text("a title\n" + features().to_csv(index=False, sep=";", decimal=","))
     cli("run", "data.csv", "--skip-lines", 1, "--decimal", ",", *QUICK, out="out.parquet")

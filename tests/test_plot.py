@@ -239,3 +239,11 @@ def test_the_page_has_no_button_that_uploads_it(cli):
     page = cli("plot", coordinates(XY), out="p.html").read_text()
     assert '"showSendToCloud": false' in page
     assert "default-src 'none'" in page.partition("<script")[0]
+
+
+def test_axes_may_be_numbered_in_brackets_and_odd_names_are_offered_first(cli):
+    values = np.random.default_rng(0).normal(size=(30, 4))
+    np.savetxt("l.csv", values, delimiter=",", header="depth,mito,X_umap[0],X_umap[1]", comments="")
+    assert {"UMAP 1", "UMAP 2"} <= set(svg_texts(cli("plot", "l.csv", out="p.svg")))
+    np.savetxt("l.csv", values, delimiter=",", header="depth,mito,umap_across,umap_up", comments="")
+    assert "--axes umap_across,umap_up" in cli.follow("plot", "l.csv", "-o", "p.svg")

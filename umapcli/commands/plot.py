@@ -63,12 +63,11 @@ def _join_data(layout: CoordinatesFile, path: Path, options: PlotOptions, report
     joins.refuse_if_renumbered(layout, path, given)
     recorded = layout.recorded_data
     has_ids = layout.coordinates.rows.ids is not None
-    needs_record = recorded is not None and (recorded.has_reading_options or not has_ids)
-    embedded = recorded.open_if_same(path, given) if recorded and needs_record else None
-    if recorded is None or embedded is None:
+    if recorded is None or (has_ids and not recorded.has_reading_options):
         return joins.join(layout, reading.open_source(path, given), has_changed=False, report=report)
-    if has_ids:
-        return joins.join(layout, embedded, has_changed=False, report=report)
+    embedded = recorded.open_if_same(path, given)
+    if embedded is None or has_ids:
+        return joins.join(layout, embedded or reading.open_source(path, given), has_changed=False, report=report)
     features = recorded.read_unchanged(embedded, Report())
     if features:
         return joins.join_unchanged(embedded, features, layout, report)
