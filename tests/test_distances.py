@@ -168,6 +168,8 @@ TRIANGLES = {
     "zeros above": lambda: dense(np.tril(DISTANCES)),
     "zeros below": lambda: table(np.triu(DISTANCES)),
     "NaN above and on the diagonal": lambda: dense(np.where(BELOW_DIAGONAL, DISTANCES, np.nan)),
+    "an empty last column": lambda: table(np.where(BELOW_DIAGONAL, DISTANCES, np.nan)),
+    "an empty first column": lambda: table(np.where(BELOW_DIAGONAL.T, DISTANCES, np.nan)),
     "empty fields": lambda: table(np.where(BELOW_DIAGONAL, np.nan, DISTANCES)),
     "sparse": lambda: sparse(np.triu(DISTANCES * (IS_NEAR | IS_NEAR.T), 1)),
     "similarities": lambda: dense(np.tril(SIMILARITIES)),

@@ -20,6 +20,8 @@ UNIT_SIMILARITY_RANGE = (0.5, 1)
 # A dense matrix with more zeros than this, in this many rows, may be a sparse one written out. A triangle has half.
 MIN_ABSENT_SHARE = 0.6
 ZERO_SAMPLE_ROWS = 32
+# In fewer rows, gaps may take the shape of a triangle by chance.
+MIN_TRIANGLE_ROWS = 6
 
 
 class Entries(NamedTuple):
@@ -98,6 +100,23 @@ def in_row_order(features: Features) -> Features:
     else:
         matrix = features.matrix[:, places].sorted_indices()
     return replace(features, matrix=matrix, names=ids)
+
+
+def with_empty_column(features: Features) -> Features:
+    """A triangle without its diagonal leaves the first or the last column empty, and a table is read without that."""
+    matrix = features.matrix
+    n_rows, n_columns = matrix.shape
+    if features.names is None or not isinstance(matrix, np.ndarray) or not MIN_TRIANGLE_ROWS <= n_rows == n_columns + 1:
+        return features
+    if np.isnan(matrix[0]).all() and np.isnan(matrix.diagonal()).all():
+        place = n_columns
+    elif np.isnan(matrix[-1]).all() and np.isnan(matrix.diagonal(-1)).all():
+        place = 0
+    else:
+        return features
+    ids = ids_as_text(features)
+    names = [*features.names[:place], ids[place] if ids else "", *features.names[place:]]
+    return replace(features, matrix=np.insert(matrix, place, np.nan, axis=1), names=names)
 
 
 def filled_from(mirror: NDArray, values: NDArray) -> NDArray:

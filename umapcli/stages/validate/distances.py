@@ -29,6 +29,7 @@ NEGATIVE_DISTANCES = (
 
 def corrected(features: Features, select: SelectOptions, report: Report) -> Features:
     """With a table of pairs in the order of its rows, and what --assume says of it carried out."""
+    features = pairwise.with_empty_column(features)
     if not pairwise.is_pairwise(features):
         return features
     ordered = pairwise.in_row_order(features)
