@@ -138,3 +138,10 @@ def test_new_places_must_be_in_the_models_units(cli):
     layout = cli.embed(places, *HAVERSINE, "--model", "model.npz", "--n-epochs", 5)
     assert "in radians" in cli.fails("transform", cli.save(np.degrees(places), "new.npy"), "--model", "model.npz")
     assert np.array_equal(np.load(cli("transform", "data.npy", "--model", "model.npz", out="placed.npy")), layout)
+
+
+def test_bits_are_sets_however_few_are_zero(cli):
+    bits = np.ones((200, 300), bool)
+    bits[np.arange(200), np.arange(200)] = False
+    distances = cli.graph(cli.save(bits, "bits.npy"), "--metric", "jaccard")["knn_distances"]
+    assert np.allclose(distances[:, 1:], 2 / 300)

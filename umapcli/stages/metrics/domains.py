@@ -38,7 +38,7 @@ def doubt_about(sample: Matrix, metric: str, domain: Domain) -> str | None:
         fact = f"some values are negative, and {metric} compares {domain}."
     elif sample.shape[0] < MIN_ROWS:
         return None
-    elif domain == "sets" and density > MAX_SET_DENSITY and (values != 1).any():
+    elif domain == "sets" and density > MAX_SET_DENSITY and not np.isin(values, (0, 1)).all():
         fact = f"hardly a value is zero, so under {metric} all rows are the same set."
     elif domain == "codes" and density > MAX_SET_DENSITY and _never_matches(sample):
         fact = f"the values are continuous, so under {metric} all rows are equally far apart."
