@@ -349,3 +349,16 @@ def test_chromosomes_and_exons_are_no_samples():
 def test_a_measurement_without_ties_in_a_short_table_is_a_feature():
     mass = np.random.default_rng(0).permutation(scipy.stats.norm(4000, 800).ppf(np.linspace(0.004, 0.996, 100)))
     assert features_of(saved(frame_of(MATRIX[:100]).assign(mass=mass.astype(int)), "csv")).names == [*FEATURES, "mass"]
+
+
+def test_kept_values_arrive_unchanged_in_each_output(cli):
+    scores = COUNTER / 4
+    path = saved(frame_of(MATRIX, score=scores, section=["1.1", "2.0"] * (N // 2)), "csv")
+    options = ("run", path, "--keep", "score,section", *QUICK)
+    assert pd.read_csv(cli(*options, out="o.csv"), dtype=str)["score"].tolist() == list(map(repr, scores.tolist()))
+    for kept in (pd.read_parquet(cli(*options, out="o.parquet")), anndata.read_h5ad(cli(*options, out="o.h5ad")).obs):
+        assert kept["score"].tolist() == scores.tolist()
+        assert kept["section"].tolist()[:2] == ["1.1", "2.0"]
+    path = saved(frame_of(MATRIX, parent=pd.array([2**62 + 1, None] * (N // 2))), "parquet")
+    output = cli("run", path, "--keep", "parent", *QUICK, out="long.h5ad")
+    assert anndata.read_h5ad(output).obs["parent"].iloc[0] == str(2**62 + 1)

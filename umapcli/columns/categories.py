@@ -44,6 +44,24 @@ def interpret(column: Column, name: str, kind: str = "auto") -> Categories | NDA
     return _classes_of_numbers(numbers, distinct) if are_labels else numbers
 
 
+def with_measurements_as_floats(column: Column) -> Column:
+    """For an output with types. Text of many numbers as pandas prints floats, such as 2.0, loses nothing as floats."""
+    import pyarrow as pa
+
+    from umapcli.columns import arrow
+
+    if column.type != pa.string():
+        return column
+    present = arrow.without_missing_marks(column)
+    try:
+        floats = present.cast(pa.float64())
+    except pa.ArrowInvalid:
+        return column
+    spellings = present.drop_null().unique().to_pylist()
+    is_measured = len(spellings) > MAX_NUMERIC_LABELS and all(repr(float(text)) == text for text in spellings)
+    return floats if is_measured else column
+
+
 def natural_key(text: str) -> list[str | tuple[int, str]]:
     """Sorts 2 before 10."""
     key: list[str | tuple[int, str]] = []

@@ -49,13 +49,13 @@ def check_writable(path: Path, rows: Rows) -> None:
 
 def as_table(coordinates: Coordinates) -> "pa.Table":
     """The table that a Parquet output holds."""
-    return _table_of(_columns_of(coordinates, Report()))
+    return _table_of(_columns_of(coordinates, ".parquet", Report()))
 
 
 def write(path: Path, suffix: str, coordinates: Coordinates, report: Report) -> None:
     """The suffix chooses the format, whatever the path is called."""
     if suffix != ".npy":
-        write_table(path, suffix, _columns_of(coordinates, report), report)
+        write_table(path, suffix, _columns_of(coordinates, suffix, report), report)
         return
     with path.open("wb") as file:
         np.save(file, coordinates.values)
@@ -70,8 +70,8 @@ def write_table(path: Path, suffix: str, columns: dict[str, Column], report: Rep
             _write_text(file, table, SEPARATORS[suffix], report)
 
 
-def _columns_of(coordinates: Coordinates, report: Report) -> dict[str, Column]:
-    from umapcli.columns import arrow
+def _columns_of(coordinates: Coordinates, suffix: str, report: Report) -> dict[str, Column]:
+    from umapcli.columns import arrow, categories
 
     rows = coordinates.rows
     taken = {rows.id_name, *rows.kept}
@@ -88,6 +88,8 @@ def _columns_of(coordinates: Coordinates, report: Report) -> dict[str, Column]:
     ids = {output_name(rows.id_name): rows.ids_or_numbers()}
     axes = {f"umap_{number}": arrow.from_numpy(axis) for number, axis in enumerate(coordinates.values.T, 1)}
     kept = {output_name(name): column for name, column in rows.kept.items()}
+    if suffix == ".parquet":
+        kept = {name: categories.with_measurements_as_floats(column) for name, column in kept.items()}
     return ids | axes | kept | coordinates.scores
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from umapcli.artifacts import Graph
-from umapcli.columns import arrow
+from umapcli.columns import arrow, categories
 from umapcli.io.results import Results
 from umapcli.numerics.grouping import offsets
 from umapcli.options.reading import SelectOptions
@@ -94,10 +94,15 @@ def note_replaced(entries: dict[str, object], present: set[str], where: str, rep
 def for_obs(column: Column) -> "NDArray | pd.Categorical":
     import pandas as pd
 
+    column = categories.with_measurements_as_floats(column)
     if column.type == "bool" and not column.null_count:
         return column.to_numpy()
     if arrow.is_number(column.type):
-        return arrow.to_numpy(column)
+        numbers = arrow.to_numpy(column)
+        # With gaps, integers become floats, which would round the long ones.
+        is_rounded = column.null_count and column.type in ("int64", "uint64") and (np.abs(numbers) >= 2**53).any()
+        if not is_rounded:
+            return numbers
     texts = pd.Series(arrow.as_text(column).to_pylist(), dtype=object)
     return pd.Categorical(texts, pd.Index(sorted(texts.dropna().unique()), dtype=object))
 
