@@ -168,6 +168,13 @@ def test_an_ascii_locale_shows_every_table(cli):
     assert r"\u25" not in evaluated.stdout
 
 
+def test_an_ascii_locale_takes_other_letters_in_arguments(cli):
+    pd.DataFrame(normal(60, 3), columns=["x", "y", "z"]).assign(café="thé").to_parquet("été.parquet")
+    result = cli.process("run", "été.parquet", "--keep", "café", env=ASCII_LOCALE)
+    assert result.returncode == 0, result.stderr
+    assert set(pd.read_parquet("été.umap.parquet")["café"]) == {"thé"}
+
+
 def test_a_terminal_gets_bars_and_a_log_gets_plain_lines(cli, data):
     reader, terminal = pty.openpty()
     process = subprocess.Popen([COMMAND, "run", data], stderr=terminal, env=os.environ | {"TERM": "xterm"})
