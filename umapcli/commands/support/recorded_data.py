@@ -60,10 +60,10 @@ class RecordedData(NamedTuple):
         select, request = recorded_reading(stage, entry)
         return cls(
             place=stage.place_of(entry),
-            format=entry["format"],
+            format=entry.get("format", ""),
             selection=entry["selected"],
             width=entry["shape"][1],
-            has_ids=entry["has_ids"],
+            has_ids=entry.get("has_ids", True),
             sha256=entry["data_sha256"],
             rounded_sha256=entry.get("rounded_sha256"),
             columns=entry.get("columns"),
