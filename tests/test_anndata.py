@@ -43,6 +43,11 @@ def test_the_matrix_is_chosen_as_scanpy_does(cli, width, obsm, options, expected
     assert recipe_of(cli, name, *options.split()) == (expected, "none", 0)
 
 
+def test_asking_for_normalisation_takes_the_counts_rather_than_the_components(cli):
+    name = write_cells(counts(), obsm={"X_pca": normal(N_CELLS, 10)})
+    assert recipe_of(cli, name, "--preprocess", "lognorm") == ("X", "lognorm", 50)
+
+
 def test_a_corrected_embedding_is_pointed_out(cli):
     name = write_cells(normal(N_CELLS, 60), obsm={"X_pca": normal(N_CELLS, 5), "X_pca_harmony": normal(N_CELLS, 5)})
     cli.embed(name, *QUICK)

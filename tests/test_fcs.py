@@ -118,6 +118,9 @@ def test_a_dim_tube_is_not_taken_for_a_transformed_one(cli):
     noise[1] = 500  # a row that the sample of 200 passes over
     write_flow("t.fcs", noise, spillover="0")
     assert cli.json("inspect", "t.fcs")["run"]["preprocess"] == "arcsinh"
+    write_flow("bright.fcs", noise * 1000, spillover="0")
+    cli("run", "bright.fcs", "--model", "model.npz", "--n-epochs", 5)
+    assert len(np.load(cli("transform", "t.fcs", "--model", "model.npz", out="placed.npy"))) == N_EVENTS
 
 
 @pytest.mark.parametrize(

@@ -23,6 +23,7 @@ from umapcli.stages import budget
 from umapcli.stages.metrics.fitted import MetricSpec
 from umapcli.stages.metrics.table import PRECOMPUTED
 from umapcli.stages.prepare import DEFAULT_COMPONENTS, PCA_METRICS
+from umapcli.stages.prepare.recipes import COUNT_METHODS
 from umapcli.stages.validate import Intent
 from umapcli.types import Column
 
@@ -102,6 +103,8 @@ def read_data(
 def survey(source: Source, options: DataOptions, metric: str, n_dimensions: int, report: Report) -> Survey:
     """Also fits the threads to the memory, or refuses a job that cannot fit."""
     request = request_for(metric, options.graph.target)
+    if options.prepare.preprocess in COUNT_METHODS:
+        request = request._replace(accepts_pca=False)
     choice = reading.choose(source, request, report)
     size = _size_of(source, choice, options, metric, n_dimensions)
     runtime.narrow(budget.limits_for(size))
@@ -130,7 +133,7 @@ def _size_of(source: Source, choice: MatrixChoice, options: DataOptions, metric:
     if options.select.unpack_bits:
         width *= BITS_PER_BYTE
     n_searched = len(range(width)[options.select.column_range or slice(None)])
-    is_reduced = options.prepare.preprocess in ("lognorm", "tfidf")
+    is_reduced = options.prepare.preprocess in COUNT_METHODS
     is_reduced |= choice.kind == "expression" and metric in PCA_METRICS
     if options.prepare.pca or is_reduced:
         n_searched = min(n_searched, options.prepare.pca or DEFAULT_COMPONENTS)

@@ -22,7 +22,8 @@ def check(features: Features, model: Model, assume_counts: bool) -> None:
     if model.preparation.method in COUNT_METHODS:
         _require_counts(ValueSample(features), model, are_declared_raw=assume_counts or was_assumed)
     elif model.preparation.method == "arcsinh":
-        _require_raw_channels(ValueSample(features), model, are_declared_raw=assume_counts or was_assumed)
+        is_raw_fcs = features.usual_cofactor is not None
+        _require_raw_channels(ValueSample(features), model, are_declared_raw=assume_counts or was_assumed or is_raw_fcs)
     elif assume_counts and not was_assumed:
         raise DataError("--assume counts is only for a model that normalises counts, and this does not. Leave it out.")
     elif _are_counts_for_a_model_of_logarithms(features, model):
