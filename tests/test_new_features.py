@@ -220,3 +220,15 @@ def test_new_rows_cannot_be_declared_similarities(cli):
     source = cli.save(normal(20, 20), "square.npy")
     fit(cli, source)
     assert "Leave it out" in cli.fails("transform", source, "--model", "model.npz", "--assume", "similarities", code=2)
+
+
+def test_very_wide_sparse_rows_are_scaled_without_being_filled(cli):
+    narrow = scipy.sparse.csr_array(COUNTS)
+    wide = scipy.sparse.csr_array((narrow.data, narrow.indices * 1000, narrow.indptr), shape=(len(COUNTS), 1 << 17))
+    scipy.sparse.save_npz("wide.npz", wide)
+    fitted = fit(cli, "wide.npz", "--preprocess", "scale")
+    standardised = COUNTS / COUNTS.std(axis=0, ddof=1)
+    expected = np.sort(np.linalg.norm(standardised[:, None] - standardised, axis=2))[:, :15]
+    assert np.allclose(np.load("embedded.graph.npz")["knn_distances"], expected, rtol=1e-4, atol=1e-4)
+    assert stored.read_model(Path("model.npz")).points.shape[1] == len(GENES)
+    assert np.array_equal(transform(cli, "wide.npz"), fitted)

@@ -1,7 +1,6 @@
 """What stages hand to each other. In memory each equals its stored form, so `run` equals its stages."""
 
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Literal
 
 import numpy as np
@@ -10,7 +9,7 @@ from numpy.typing import NDArray
 from umapcli.numerics import adjacency
 from umapcli.numerics.csr import Csr
 from umapcli.numerics.grouping import offsets
-from umapcli.types import Column, JsonDict, Matrix, SparseMatrix
+from umapcli.types import Column, JsonDict, Matrix, SparseMatrix, cached_property
 
 # What a matrix is: bare numbers, a table's columns, a single-cell format's cells by genes, or neighbours' distances.
 MatrixKind = Literal["array", "table", "expression", "neighbors"]

@@ -1,9 +1,7 @@
 """A data set with all else that shapes its graph, and the digest by which that graph is known."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Generic, TypeVar
 
 from umapcli import __version__, digests
 from umapcli.artifacts import Features, Graph, Lineage
@@ -14,7 +12,7 @@ from umapcli.options.groups import TELLING_OPTIONS
 from umapcli.options.values import flatten, given_values, inherit
 from umapcli.stages.metrics.fitted import MetricSpec
 from umapcli.stages.metrics.table import PRECOMPUTED
-from umapcli.types import JsonDict
+from umapcli.types import JsonDict, cached_property
 
 # Raise this when the same data and options would give another graph, so that no stale one is reused.
 ALGORITHM_VERSION = 2
@@ -22,22 +20,6 @@ ALGORITHM_VERSION = 2
 REWEIGHTING = ("local_connectivity", "set_op_mix_ratio", "target", "target_type", "target_weight")
 # Those that can therefore change when one graph is made from another.
 CHANGEABLE = ("n_neighbors", *REWEIGHTING)
-
-Value = TypeVar("Value")
-
-
-class cached_property(Generic[Value]):
-    """As in functools, but without the lock that Python 3.11 shares among all instances.
-
-    That lock makes threads with different data take turns, and a child that is forked meanwhile waits for ever.
-    """
-
-    def __init__(self, compute: Callable[[Any], Value]) -> None:
-        self.compute = compute
-
-    def __get__(self, instance: object, owner: type) -> Value:
-        value = vars(instance)[self.compute.__name__] = self.compute(instance)
-        return value
 
 
 @dataclass(frozen=True, eq=False)

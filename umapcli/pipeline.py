@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from umapcli.artifacts import CoarseStructure, Coordinates, Graph, Lineage, Neighbors, Rows, Target
-from umapcli.dataset import REWEIGHTING, Dataset, cached_property
+from umapcli.dataset import REWEIGHTING, Dataset
 from umapcli.errors import DataError, UsageError
 from umapcli.numerics import storage
 from umapcli.numerics.grouping import row_numbers
@@ -23,7 +23,7 @@ from umapcli.stages.metrics.table import PRECOMPUTED
 from umapcli.stages.neighbors import IndexedRows, precomputed
 from umapcli.stages.neighbors.plan import Shard, SharedPlan
 from umapcli.stages.transform.model import Model
-from umapcli.types import JsonDict, Matrix
+from umapcli.types import JsonDict, Matrix, cached_property
 
 # The large things that a pipeline lets go of after their last ordinary use, unless it is told to keep them.
 Keepable = Literal["prepared", "index", "neighbors"]

@@ -1,6 +1,7 @@
 """Names for the types that cross every layer. scipy and pyarrow are slow to import, so only type checkers load them."""
 
-from typing import TYPE_CHECKING, Any, TypeAlias
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeVar
 
 if TYPE_CHECKING:
     import pyarrow
@@ -18,3 +19,19 @@ else:
 
 # Values that JSON can hold, by name: parameters, diagnostics, the parts of a record.
 JsonDict: TypeAlias = dict[str, Any]
+
+Value = TypeVar("Value")
+
+
+class cached_property(Generic[Value]):
+    """As in functools, but without the lock that Python 3.11 shares among all instances.
+
+    That lock makes threads with different data take turns, and a child that is forked meanwhile waits for ever.
+    """
+
+    def __init__(self, compute: Callable[[Any], Value]) -> None:
+        self.compute = compute
+
+    def __get__(self, instance: object, owner: type) -> Value:
+        value = vars(instance)[self.compute.__name__] = self.compute(instance)
+        return value

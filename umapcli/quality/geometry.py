@@ -1,7 +1,6 @@
 """The distances among rows, whether they come from data under a metric, from a matrix, or from a layout."""
 
 from abc import ABC, abstractmethod
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +16,7 @@ from umapcli.stages.metrics.table import PRECOMPUTED, unpack_bits
 from umapcli.stages.neighbors import cells, duplicates, finder
 from umapcli.stages.neighbors.rescore import pair_scores
 from umapcli.stages.prepare import recipes
-from umapcli.types import Matrix
+from umapcli.types import Matrix, cached_property
 
 # A thread works on about this many values at a time.
 BLOCK_VALUES = 1 << 18

@@ -1,7 +1,6 @@
 """The data behind a graph, and graphs that lie in their data's file."""
 
 from dataclasses import replace
-from functools import cached_property
 from pathlib import Path
 
 from umapcli import digests
@@ -20,7 +19,7 @@ from umapcli.options.values import inherit
 from umapcli.report import Report
 from umapcli.stages.neighbors import precomputed
 from umapcli.stages.prepare import prepare
-from umapcli.types import Matrix
+from umapcli.types import Matrix, cached_property
 
 
 class GraphData:

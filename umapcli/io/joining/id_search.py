@@ -3,7 +3,6 @@
 import re
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +14,7 @@ from umapcli.io.formats import translating
 from umapcli.io.joining import ids
 from umapcli.io.source import MatrixRequest, Source, offered
 from umapcli.io.tables.source import TableSource
-from umapcli.types import Column
+from umapcli.types import Column, cached_property
 
 # In a table of more columns than this, those that would be embedded are not searched.
 MAX_SEARCHED_COLUMNS = 100

@@ -4,7 +4,6 @@ import re
 import shlex
 import tempfile
 import warnings
-from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -22,7 +21,7 @@ from umapcli.io.source import LoadedMatrix, MatrixChoice, MatrixInfo, MatrixRequ
 from umapcli.options.groups import MAX_PRINCIPAL_COMPONENTS
 from umapcli.options.reading import SelectOptions
 from umapcli.report import listed
-from umapcli.types import Column
+from umapcli.types import Column, cached_property
 
 if TYPE_CHECKING:
     import h5py

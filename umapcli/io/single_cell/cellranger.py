@@ -1,7 +1,6 @@
 """Feature-barcode matrices: what all their forms share, and Cell Ranger's `.h5`."""
 
 from abc import abstractmethod
-from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +15,7 @@ from umapcli.io.source import LoadedMatrix, MatrixChoice, MatrixInfo, MatrixRequ
 from umapcli.options.reading import SelectOptions
 from umapcli.report import listed
 from umapcli.stages.prepare.values import GENES
-from umapcli.types import Column, SparseMatrix
+from umapcli.types import Column, SparseMatrix, cached_property
 
 
 class FeatureBarcodeSource(Source):

@@ -3,7 +3,6 @@
 import csv
 import gzip
 import re
-from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,7 +15,7 @@ from umapcli.io.source import Source
 from umapcli.options.reading import SelectOptions
 from umapcli.report import listed
 from umapcli.stages.prepare.values import GENES
-from umapcli.types import Column, SparseMatrix
+from umapcli.types import Column, SparseMatrix, cached_property
 
 MATRIX_ENDING = re.compile(r"\.mtx(\.gz)?$", re.IGNORECASE)
 LIST_ENDING = re.compile(r"\.(tsv|csv|txt|bed)(\.gz)?$", re.IGNORECASE)

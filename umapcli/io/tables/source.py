@@ -1,6 +1,5 @@
 """A table as an input: its matrix is one vector column, or many numeric ones."""
 
-from functools import cached_property
 from pathlib import Path
 
 from umapcli.columns import arrow
@@ -15,7 +14,7 @@ from umapcli.options.declaring import split_names
 from umapcli.options.reading import SelectOptions
 from umapcli.report import counted, listed
 from umapcli.stages.validate.facts import ColumnDoubt
-from umapcli.types import Column
+from umapcli.types import Column, cached_property
 
 # The name of the matrix that the numeric columns make.
 WIDE = "columns"

@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Sequence
-from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,7 +12,7 @@ from numpy.typing import NDArray
 
 from umapcli.errors import InputError
 from umapcli.io.tables import numerals
-from umapcli.types import Column
+from umapcli.types import Column, cached_property
 
 # The first rows only raise suspicions, which are then tested on all rows. A wide table gives fewer.
 MAX_HEAD_ROWS = 256

@@ -3,7 +3,7 @@
 import codecs
 import math
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property, partial
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
@@ -20,7 +20,7 @@ from umapcli.io.tables.table import MAX_HEAD_ROWS, Head, Misfit, Table
 from umapcli.numerics import parallel, storage
 from umapcli.numerics.grouping import offsets
 from umapcli.options.reading import ReadOptions
-from umapcli.types import Column
+from umapcli.types import Column, cached_property
 
 # Arrow spends some time on each column of each block, so a wide table needs large blocks.
 MIN_BLOCK_BYTES = 1 << 20

@@ -12,6 +12,7 @@ from umapcli.numerics import pca, storage
 from umapcli.numerics.conditioning import Conditioning, column_moments, each_sparse_block
 from umapcli.numerics.elementary import log
 from umapcli.numerics.rowwise import divide_rows, like, reciprocal, row_sums, scale_columns, unit_rows, values_of
+from umapcli.stages.metrics.wide import is_very_wide
 from umapcli.stages.prepare.columns import most_variable, occupied_columns, take_columns, widely_seen_genes
 from umapcli.types import Matrix, SparseMatrix
 
@@ -103,7 +104,8 @@ def fit(matrix: Matrix, start: Preparation, n_components: int, n_top_genes: int 
 
 def _fit_columnwise(matrix: Matrix, start: Preparation, is_projected: bool) -> Preparation:
     """For none, scale and arcsinh. A projection has no use for empty columns."""
-    fitted = replace(start, columns=occupied_columns(matrix)) if is_projected else start
+    stays_sparse = is_projected or (start.method == "scale" and is_very_wide(matrix))
+    fitted = replace(start, columns=occupied_columns(matrix)) if stays_sparse else start
     if start.method == "arcsinh" or (start.method == "none" and not is_projected):
         return fitted
     kept = take_columns(matrix, fitted.columns)
@@ -111,8 +113,8 @@ def _fit_columnwise(matrix: Matrix, start: Preparation, is_projected: bool) -> P
     if start.method == "none":
         return fitted
     means, variances = column_moments(kept, fitted.conditioning.apply)
-    # The projection centres the data itself, and so lets sparse rows stay sparse.
-    return replace(fitted, means=None if is_projected else means, weights=reciprocal(np.sqrt(variances)))
+    # A projection centres the data itself. Very wide sparse rows go uncentred, which changes no length between them.
+    return replace(fitted, means=None if stays_sparse else means, weights=reciprocal(np.sqrt(variances)))
 
 
 def _fit_tfidf(counts: SparseMatrix) -> Preparation:
