@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
+from umapcli.artifacts import Features
 from umapcli.commands.support import dataset, metric
 from umapcli.commands.support.job import blaming
 from umapcli.dataset import Dataset
@@ -21,7 +22,11 @@ from umapcli.pipeline import Pipeline
 from umapcli.report import Display, Report
 from umapcli.stages import budget
 from umapcli.stages.metrics.fitted import MetricSpec
+from umapcli.stages.prepare.choosing import DEFAULT_COMPONENTS, depends_on_spreads
 from umapcli.types import JsonDict
+
+# So many take no time to read and check.
+MAX_VALUES_READ = 1 << 23
 
 
 def inspect(path: Path, options: InspectOptions, display: Display) -> JsonDict:
@@ -82,16 +87,36 @@ def _what_run_would_do(source: Source, options: DataOptions, spec: MetricSpec) -
     """By doing what it does, up to the first arithmetic."""
     report = Report()
     survey = dataset.survey(source, options, spec.name, DEFAULT_DIMENSIONS, report)
-    features = reading.load_features(source, survey.choice, survey.request, report, survey.intent)
+    sample = _sufficient_sample(source, survey, options)
+    features = sample or reading.load_features(source, survey.choice, survey.request, report, survey.intent)
     recipe = Pipeline(Dataset(features, options, spec, DEFAULT_SEED), report).foretell()
-    memory, scratch = budget.estimate(survey.size)
+    n_rows, n_columns = features.matrix.shape
+    if sample:
+        report.note(f"Only {n_rows} rows were read. `run` also checks the other values, and the ids.")
+        n_rows = survey.size.n_rows
+    needed = budget.estimate(survey.size)
     return {
         "use": features.selection,
-        "shape": list(features.matrix.shape),
+        "shape": [n_rows, n_columns],
         "columns": survey.choice.columns,
         "preprocess": recipe.method,
         "pca": recipe.n_components,
         "notes": report.diagnostics["notes"] + report.diagnostics["warnings"],
-        "memory_bytes": memory,
-        "scratch_bytes": scratch,
+        "memory_bytes": needed.memory,
+        "scratch_bytes": needed.scratch,
     }
+
+
+def _sufficient_sample(source: Source, survey: dataset.Survey, options: DataOptions) -> Features | None:
+    """A few rows of a large matrix, if `run` would make all its choices by those."""
+    n_rows, n_columns = survey.choice.candidate.shape
+    select = options.select
+    may_be_distances = survey.request.is_precomputed or n_rows == n_columns
+    needs_other_columns = select.takes_subset or select.keep or options.graph.target
+    if survey.size.n_values <= MAX_VALUES_READ or may_be_distances or needs_other_columns:
+        return None
+    sample = reading.load_sample(source, survey.choice, survey.intent)
+    # Too few rows would lower the number of components.
+    if sample is None or sample.rows.count <= (options.prepare.pca or DEFAULT_COMPONENTS):
+        return None
+    return None if depends_on_spreads(sample, options.prepare, survey.intent.metric) else sample

@@ -1,5 +1,6 @@
 """From a path and the selecting options to checked `Features`, whatever the format."""
 
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -16,9 +17,11 @@ from umapcli.io.selecting.features import select_features
 from umapcli.io.selecting.rows import EVERYTHING_ELSE, ColumnReader, columns_in_other_use
 from umapcli.io.selecting.transposed import TransposedSource
 from umapcli.io.source import FORMAT_OPTIONS, LoadedMatrix, MatrixChoice, MatrixRequest, Source
+from umapcli.numerics.grouping import evenly_spaced
 from umapcli.options.declaring import split_names
 from umapcli.options.reading import SelectOptions
 from umapcli.report import Report, counted
+from umapcli.stages.prepare.values import SAMPLE_ROWS
 from umapcli.stages.validate import Intent, validate
 from umapcli.stages.validate.facts import ReadingFacts
 from umapcli.types import Column
@@ -80,6 +83,18 @@ def load_features(
     return features
 
 
+def load_sample(source: Source, choice: MatrixChoice, intent: Intent) -> Features | None:
+    """The rows by which the preprocessing is chosen, without ids. None if not to be had alone, or in doubt."""
+    rows = evenly_spaced(choice.candidate.shape[0], SAMPLE_ROWS)
+    with suppress(InputError, DataError), translating(source.path):
+        if loaded := source.load_sample(choice, rows):
+            loaded = select_features(source, choice, loaded)
+            features = _as_features(source, choice, loaded, Rows(loaded.matrix.shape[0]))
+            facts = ReadingFacts(holds_distances=False, faults=loaded.faults)
+            return validate(features, source.select, intent, choice.doubts, Report(), facts)
+    return None
+
+
 def read_rows(source: Source, count: int, with_kept: bool = True) -> Rows:
     """The ids and kept columns of all rows. The matrix is loaded only if a kept column is computed from it."""
     kept = split_names(source.select.keep) if with_kept else []
@@ -112,22 +127,25 @@ def _load_all_rows(
         target = None if request.target is None else reader.column(request.target, "--target")
         wanted = reader.rows_wanted(rows, report) if source.select.where else None
         loaded = select_features(source, choice, load())
-    features = Features(
+    features = replace(_as_features(source, choice, loaded, rows), target=target)
+    facts = ReadingFacts(holds_distances=request.is_precomputed, wanted_rows=wanted, faults=loaded.faults)
+    leading = next(iter(source.column_names()), None) if choice.columns else None
+    if leading is not None and leading not in (choice.columns or []):
+        facts = facts._replace(read_leading_column=lambda: (leading, reader.column(leading, "--id")))
+    return features, facts
+
+
+def _as_features(source: Source, choice: MatrixChoice, loaded: LoadedMatrix, rows: Rows) -> Features:
+    return Features(
         matrix=loaded.matrix,
         rows=rows,
         names=loaded.names,
         kind="array" if source.select.unpack_bits else choice.kind,
         selection=choice.candidate.name,
         has_pca=choice.has_pca,
-        target=target,
         neighbor_indices=loaded.neighbor_indices,
         usual_cofactor=choice.usual_cofactor,
     )
-    facts = ReadingFacts(holds_distances=request.is_precomputed, wanted_rows=wanted, faults=loaded.faults)
-    leading = next(iter(source.column_names()), None) if choice.columns else None
-    if leading is not None and leading not in (choice.columns or []):
-        facts = facts._replace(read_leading_column=lambda: (leading, reader.column(leading, "--id")))
-    return features, facts
 
 
 def _open_file(path: Path, select: SelectOptions, format_name: str) -> Source:

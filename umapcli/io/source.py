@@ -86,6 +86,10 @@ class Source(ABC):
     def load(self, choice: MatrixChoice) -> LoadedMatrix:
         """All of its rows."""
 
+    def load_sample(self, choice: MatrixChoice, rows: NDArray) -> LoadedMatrix | None:
+        """Those ascending rows, or of a table as many from its start. None if that is no cheaper than `load`."""
+        return None
+
     def n_rows(self) -> int:
         return self.candidates()[0].shape[0]
 

@@ -67,10 +67,8 @@ def check_width(n_columns: int) -> None:
         raise DataError(f"{n_columns:,} columns, where at most {MAX_COLUMNS:,} are supported. Drop the empty ones.")
 
 
-def from_stored(
-    parts: Mapping[str, StoredArray], shape: tuple[int, int], by_rows: bool, n_rows: int | None = None
-) -> SparseMatrix:
-    """A canonical matrix from `data`, `indices` and `indptr`, which may be on disk. Of CSR, the first `n_rows` only.
+def from_stored(parts: Mapping[str, StoredArray], shape: tuple[int, int], by_rows: bool) -> SparseMatrix:
+    """A canonical matrix from `data`, `indices` and `indptr`, which may be on disk.
 
     They are read in chunks, so a CSC matrix or wide indices never need a second copy. Writable numpy arrays of the
     right types become the matrix's own, and may be reordered.
@@ -85,11 +83,18 @@ def from_stored(
         raise DataError(f"the sparse matrix holds {entries.data.dtype}, not real numbers. Save real ones.")
     check_width(shape[1])
     indptr = checked_indptr(parts["indptr"][:], n_major, entries.data.shape[0])
-    if by_rows and n_rows is not None:
-        indptr = indptr[: n_rows + 1]
     rows = _read_rows(entries, indptr) if by_rows else _read_columns(entries, indptr)
     arrays = (rows.data, rows.indices, narrowest(rows.indptr))
-    return canonical(scipy.sparse.csr_array(arrays, (len(rows.indptr) - 1, shape[1])))
+    return canonical(scipy.sparse.csr_array(arrays, shape))
+
+
+def some_rows(parts: Mapping[str, StoredArray], shape: tuple[int, int], rows: NDArray) -> SparseMatrix:
+    """Of a CSR matrix on disk."""
+    indptr = checked_indptr(parts["indptr"][:], shape[0], parts["data"].shape[0])
+    spans = [slice(indptr[row], indptr[row + 1]) for row in rows]
+    taken = {name: np.concatenate([parts[name][span] for span in spans]) for name in ("data", "indices")}
+    taken["indptr"] = offsets(np.diff(indptr)[rows])
+    return from_stored(taken, (len(rows), shape[1]), by_rows=True)
 
 
 def from_scipy(matrix: Any) -> SparseMatrix:

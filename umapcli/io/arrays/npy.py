@@ -59,6 +59,9 @@ class NpySource(Source):
     def load(self, choice: MatrixChoice) -> LoadedMatrix:
         return LoadedMatrix(self.array.reshape(choice.candidate.shape))
 
+    def load_sample(self, choice: MatrixChoice, rows: NDArray) -> LoadedMatrix:
+        return LoadedMatrix(self.array[rows].reshape(len(rows), -1))
+
 
 def read_header(file: IO[bytes]) -> Header:
     """Leaves the file at the first value."""

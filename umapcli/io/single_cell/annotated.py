@@ -21,7 +21,7 @@ from umapcli.io.source import LoadedMatrix, MatrixChoice, MatrixInfo, MatrixRequ
 from umapcli.options.groups import MAX_PRINCIPAL_COMPONENTS
 from umapcli.options.reading import SelectOptions
 from umapcli.report import listed
-from umapcli.types import Column, cached_property
+from umapcli.types import Column, Matrix, cached_property
 
 if TYPE_CHECKING:
     import h5py
@@ -84,7 +84,14 @@ class AnnDataSource(Source):
         element = self.root[_location(name)]
         if elements.is_frame(element):
             return self._load_frame(element, name)
-        matrix = elements.read_matrix(element)
+        return self._with_variables(elements.read_matrix(element), name)
+
+    def load_sample(self, choice: MatrixChoice, rows: NDArray) -> LoadedMatrix | None:
+        name = choice.candidate.name
+        matrix = elements.read_matrix_rows(self.root[_location(name)], rows)
+        return None if matrix is None else self._with_variables(matrix, name)
+
+    def _with_variables(self, matrix: Matrix, name: str) -> LoadedMatrix:
         variables = self._variables.get(_var_location(name))
         if variables and name in self._is_taken:
             return variables.take(matrix, self._is_taken[name])

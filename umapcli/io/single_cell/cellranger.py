@@ -84,6 +84,10 @@ class CellRangerHdf5(FeatureBarcodeSource):
     def counts(self) -> SparseMatrix:
         return elements.read_sparse(self._group, (len(self.barcodes), len(self.symbols)), by_rows=True)
 
+    def load_sample(self, choice: MatrixChoice, rows: NDArray) -> LoadedMatrix:
+        counts = elements.read_sparse_rows(self._group, (len(self.barcodes), len(self.symbols)), rows)
+        return self._variables.take(counts, self._is_taken)
+
     def _texts(self, location: str) -> list[str]:
         return [text.decode() for text in elements.readable(self._group[location])[:].tolist()]
 

@@ -135,6 +135,19 @@ def read_matrix(element: Element) -> Matrix:
     return matrix
 
 
+def read_matrix_rows(element: Element, rows: NDArray) -> Matrix | None:
+    """None for a matrix that is stored column by column."""
+    if encoding_of(element) == "csr_matrix":
+        return read_sparse_rows(element, sparse_shape(element), rows)
+    if is_group(element):
+        return None
+    return np.asarray(readable(element)[rows], element.dtype.newbyteorder("=")).reshape(len(rows), -1)
+
+
+def read_sparse_rows(group: Element, shape: tuple[int, int], rows: NDArray) -> SparseMatrix:
+    return sparse.some_rows({name: readable(group[name]) for name in SPARSE_PARTS}, shape, rows)
+
+
 def read_sparse(group: Element, shape: tuple[int, int], by_rows: bool) -> SparseMatrix:
     return sparse.from_stored({name: readable(group[name]) for name in SPARSE_PARTS}, shape, by_rows)
 

@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+from numpy.typing import NDArray
+
 from umapcli.columns import arrow
 from umapcli.errors import InputError
 from umapcli.io.source import LoadedMatrix, MatrixChoice, MatrixInfo, MatrixRequest, Source, names_like, offered
@@ -68,13 +70,20 @@ class TableSource(Source):
         return self._take_vectors(column, request, (note,))
 
     def load(self, choice: MatrixChoice) -> LoadedMatrix:
+        return self._load_from(self.table, choice)
+
+    def load_sample(self, choice: MatrixChoice, rows: NDArray) -> LoadedMatrix | None:
+        first_rows = self.table.first_rows(choice.columns or [choice.candidate.name], len(rows))
+        return None if first_rows is None else self._load_from(first_rows, choice)
+
+    def _load_from(self, table: Table, choice: MatrixChoice) -> LoadedMatrix:
         if choice.columns is None:
             try:
-                return vector_columns.load(self.table, self._vectors[choice.candidate.name])
+                return vector_columns.load(table, self._vectors[choice.candidate.name])
             except text_vectors.CutShortError:
                 raise self._cut_short(choice.candidate.name) from None
-        matrix = storage.allocate(choice.candidate.shape, choice.candidate.dtype)
-        self.table.fill(matrix, choice.columns)
+        matrix = storage.allocate((table.n_rows(), len(choice.columns)), choice.candidate.dtype)
+        table.fill(matrix, choice.columns)
         return LoadedMatrix(matrix, choice.columns)
 
     @cached_property

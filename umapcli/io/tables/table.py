@@ -114,6 +114,10 @@ class Table(ABC):
     def each_chunk(self, function: Callable[[pa.Array, int], None], name: str, size: int) -> None:
         """Call on all threads with about `size` rows of a column as it is stored, and the first one's number."""
 
+    def first_rows(self, names: list[str], count: int) -> "Table | None":
+        """At most so many, of those columns. None for a table that has to be read whole in any case."""
+        return None
+
     def sample_lengths(self, name: str) -> list[int]:
         """Those of the first vectors in a column whose type holds vectors."""
         return []

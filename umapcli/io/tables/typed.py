@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from umapcli.columns import arrow
 from umapcli.io.tables import casting, numerals, vectors
-from umapcli.io.tables.shards import UNNAMED_INDEX, RowGroup, Shard
+from umapcli.io.tables.shards import UNNAMED_INDEX, RowGroup, Shard, from_table
 from umapcli.io.tables.table import MAX_HEAD_ROWS, Head, Table, head_rows_for
 from umapcli.numerics import parallel, storage
 from umapcli.types import Column
@@ -80,6 +80,10 @@ class TypedTable(Table):
                 if (lengths > 0).any():
                     return lengths[lengths > 0].tolist()
         return []
+
+    def first_rows(self, names: list[str], count: int) -> Table:
+        batch = next(_read(self._groups[0], names, count))
+        return TypedTable([from_table(pa.Table.from_arrays(batch.arrays, names), "the first rows")])
 
     def fill(self, matrix: NDArray, names: list[str]) -> None:
         def fill_rows(batch: _Batch) -> None:

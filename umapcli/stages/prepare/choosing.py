@@ -8,7 +8,7 @@ from umapcli.options.declaring import flag_of
 from umapcli.options.groups import LOGNORM_OPTIONS, PrepareOptions
 from umapcli.report import Report, counted
 from umapcli.stages.prepare.recipes import COUNT_METHODS
-from umapcli.stages.prepare.units import find_dominant_column, in_numbered_family
+from umapcli.stages.prepare.units import are_one_family, find_dominant_column, in_numbered_family
 from umapcli.stages.prepare.values import ValueSample, are_peaks
 
 DEFAULT_COMPONENTS = 50
@@ -85,8 +85,8 @@ def choose_recipe(features: Features, options: PrepareOptions, metric: str) -> R
     """Options that were inherited from a record, rather than given, are resolved already and are never refused."""
     method = choose_transformation(features, options, metric)
     _refuse_unused(features, options, method.name, metric)
-    if options.preprocess == "auto" and method.name == "none":
-        method = _standardising(features, metric) or method
+    if depends_on_spreads(features, options, metric):
+        method = _standardising(features) or method
     n_components = _count_components(features, options, metric, method.name)
     if n_components and options.preprocess == "auto" and not method.reason and options.pca is None:
         method = method._replace(reason="Normalised data without a PCA")
@@ -116,6 +116,17 @@ def choose_transformation(features: Features, options: PrepareOptions, metric: s
     if sample.is_counts:
         return Method("lognorm", "Raw counts" if sample.is_whole_counts else "Fractional counts without a logarithm")
     return Method("none")
+
+
+def depends_on_spreads(features: Features, options: PrepareOptions, metric: str) -> bool:
+    """Whether the recipe takes a pass over all rows to choose, because the columns may be in mixed units."""
+    if options.preprocess != "auto" or metric not in UNIT_SENSITIVE_METRICS:
+        return False
+    if features.kind not in ("table", "expression") or not features.names:
+        return False
+    if choose_transformation(features, options, metric).name != "none":
+        return False
+    return not (is_wide(features) and _has_one_unit(features)) and not are_one_family(features.names)
 
 
 def choose_cofactor(features: Features, options: PrepareOptions) -> float:
@@ -155,12 +166,8 @@ def _way_to_lognorm(features: Features, method: str) -> str:
     return ", or for counts pass --preprocess lognorm"
 
 
-def _standardising(features: Features, metric: str) -> Method | None:
-    if features.kind not in ("table", "expression") or not features.names or metric not in UNIT_SENSITIVE_METRICS:
-        return None
-    if is_wide(features) and _has_one_unit(features):
-        return None
-    dominant = find_dominant_column(features.matrix, features.names)
+def _standardising(features: Features) -> Method | None:
+    dominant = find_dominant_column(features.matrix, features.names or [])
     if dominant is None:
         return None
     fact = f"that of {dominant.name!r} is {dominant.ratio:,.0f} times the median"

@@ -29,8 +29,6 @@ def find_dominant_column(matrix: Matrix, names: list[str]) -> DominantColumn | N
     A whole family can still dominate the others: area1, area2, area3 beside radius1, radius2, radius3.
     """
     families = _numbered_families(names)
-    if [len(family) for family in families] == [len(names)]:
-        return None
     _, variances = column_moments(matrix, Conditioning.fit(matrix).apply)
     spreads = np.sqrt(variances)
     if not (spreads > 0).any():
@@ -45,6 +43,10 @@ def find_dominant_column(matrix: Matrix, names: list[str]) -> DominantColumn | N
     if judged <= MAX_SPREAD_RATIO * typical:
         return None
     return DominantColumn(names[widest], ratio=float(spreads[widest] / typical))
+
+
+def are_one_family(names: list[str]) -> bool:
+    return [len(family) for family in _numbered_families(names)] == [len(names)]
 
 
 def in_numbered_family(names: list[str]) -> NDArray[np.bool_]:
