@@ -16,6 +16,14 @@ def as_npy(matrix):
     return "x.npy"
 
 
+def as_npz(matrix):
+    if scipy.sparse.issparse(matrix):
+        scipy.sparse.save_npz("x.npz", matrix)
+    else:
+        np.savez_compressed("x.npz", values=matrix)
+    return "x.npz"
+
+
 def as_vectors(matrix):
     pd.DataFrame({"vector": list(matrix)}).to_parquet("x.parquet")
     return "x.parquet"
@@ -43,6 +51,8 @@ def droplets():
 
 SAMPLED = {
     "array": lambda: as_npy(normal(500, 8)),
+    "archive": lambda: as_npz(counts()),
+    "sparse archive": lambda: as_npz(scipy.sparse.csr_array(counts())),
     "vectors": lambda: as_vectors(normal(500, 8)),
     "components": lambda: as_columns(normal(500, 3), ["PC_1", "PC_2", "PC_3"]),
     "dense counts": lambda: write_cells(counts()),
@@ -53,6 +63,7 @@ SAMPLED = {
 READ_WHOLE = {
     "mixed units": lambda: as_columns(normal(500, 3) * [1, 1, 99], ["age", "height", "income"]),
     "by columns": lambda: write_cells(scipy.sparse.csc_matrix(counts())),
+    "archive by columns": lambda: as_npz(np.asfortranarray(counts())),
     "droplets": lambda: write_cells(droplets()),
     "gaps": lambda: as_npy(np.where(normal(500, 8) > 1, np.nan, 1)),
 }

@@ -87,7 +87,7 @@ class Source(ABC):
         """All of its rows."""
 
     def load_sample(self, choice: MatrixChoice, rows: NDArray) -> LoadedMatrix | None:
-        """Those ascending rows, or of a table as many from its start. None if that is no cheaper than `load`."""
+        """Those ascending rows, or of a table or NPZ as many from its start. None if no cheaper than `load`."""
         return None
 
     def n_rows(self) -> int:

@@ -74,6 +74,19 @@ class NpzSource(NamedArraysSource):
             )
         return loaded._replace(neighbor_indices=self.read(self.neighbors.indices).astype(np.int64))
 
+    def load_sample(self, choice: MatrixChoice, rows: NDArray) -> LoadedMatrix | None:
+        start = self._read_start(choice.candidate.name, len(rows))
+        return None if start is None else LoadedMatrix(start.reshape(len(rows), -1))
+
+    def _read_start(self, name: str, count: int) -> NDArray | None:
+        """So many along the first axis, unless that is the innermost."""
+        with self.archive.open(f"{name}.npy") as member:
+            header = npy.read_header(member)
+            if header.is_fortran:
+                return None
+            start = header._replace(shape=(count, *header.shape[1:]))
+            return np.frombuffer(member.read(start.n_bytes), start.dtype).reshape(start.shape)
+
 
 class SparseNpzSource(NpzSource):
     def __init__(self, path: Path, select: SelectOptions, arrays: dict[str, npy.ArrayInfo]) -> None:
@@ -92,6 +105,17 @@ class SparseNpzSource(NpzSource):
             parts = {name: self.read(name) for name in ("data", "indices", "indptr")}
             return LoadedMatrix(sparse.from_stored(parts, self.matrix_info.shape, by_rows=self.layout == "csr"))
         return LoadedMatrix(sparse.from_scipy(self._in_own_layout()))
+
+    def load_sample(self, choice: MatrixChoice, rows: NDArray) -> LoadedMatrix | None:
+        if self.layout != "csr":
+            return None
+        indptr = self._integers("indptr")[: len(rows) + 1]
+        data = self._read_start("data", int(indptr[-1]))
+        indices = self._read_start("indices", int(indptr[-1]))
+        if data is None or indices is None:
+            return None
+        parts = {"data": data, "indices": indices, "indptr": indptr}
+        return LoadedMatrix(sparse.from_stored(parts, (len(rows), self.matrix_info.shape[1]), by_rows=True))
 
     def column_names(self) -> list[str]:
         return [name for name in super().column_names() if name not in SPARSE_ARRAYS]
