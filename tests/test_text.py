@@ -149,7 +149,7 @@ def test_glove_tokens_may_be_any_punctuation(small_blocks):
 
 
 def test_a_single_column_of_words(cli):
-    places = ["New York", "Rome, Italy", '"', "San Jose", '"', "item 2"]
+    places = ["New York", "Rome, Italy", '"', "San Jose", '"', "item 2", 'a 5" disk']
     assert opened(written("\n".join(places), "t.tsv"), header="no").column("f0").to_pylist() == places
     assert opened(written("kind\n" + "cat\ndog\n" * 9)).column_names() == ["kind"]
     assert opened(written("cat\ndog\n" * 9)).n_rows() == 18
@@ -164,7 +164,7 @@ def test_a_single_column_of_words(cli):
     ids=["next line", "far apart", "unclosed", "within a line"],
 )
 def test_a_stray_quote_is_an_ordinary_character(separator, position, odd):
-    texts = [odd.get(at, f"line {at}") for at in range(N)]
+    texts = [odd.get(at, f"line {at}") for at in range(N - 1)] + ['a 5" disk']
     frame = frame_of(MATRIX)
     frame.insert(position, "text", texts)
     lines = [separator.join(map(str, row)) for row in [list(frame), *frame.to_numpy()]]
@@ -187,6 +187,40 @@ def test_quoted_fields_are_read_as_pandas_wrote_them(small_blocks, texts, separa
     path = written(frame.to_csv(index=False, sep=separator) + "# the end\n" * has_comment)
     assert opened(path).column("text").to_pylist() == texts
     assert np.array_equal(features_of(path).matrix, MATRIX)
+
+
+def with_rows_in_a_cell(separator, position, n_lines, other="plain"):
+    """A table that also has rows of its width if the quotes around one of its cells are taken for stray ones."""
+    fields = ["0.5", "1.5", "2.5"]
+    fields.insert(position, "word")
+    lines = [fields[position:], *[fields] * (n_lines - 2), fields[: position + 1]]
+    texts = ["plain"] * (N - 1) + [other]
+    texts[7] = "\n".join(map(separator.join, lines))
+    frame = frame_of(MATRIX)
+    frame.insert(position, "text", texts)
+    return frame
+
+
+@pytest.mark.parametrize("position", [0, 1, 3])
+@pytest.mark.parametrize(
+    "separator, n_lines, other",
+    [(",", 2, "plain"), (";", 5, "plain"), (",", 30, "a, b"), ("\t", 3, 'a 5" disk'), ("\t", 30, "two\nlines")],
+)
+def test_a_quoted_cell_may_hold_what_looks_like_rows(position, separator, n_lines, other):
+    frame = with_rows_in_a_cell(separator, position, n_lines, other)
+    path = saved(frame, "csv", sep=separator)
+    assert opened(path).column("text").to_pylist() == frame["text"].tolist()
+    assert np.array_equal(features_of(path).matrix, MATRIX)
+
+
+@pytest.mark.parametrize("position", [0, 1, 3])
+@pytest.mark.parametrize("separator, n_lines", [("\t", 2), ("\t", 30), (",", 30)])
+def test_quotes_that_can_be_read_both_ways_are_refused(cli, position, separator, n_lines):
+    frame = with_rows_in_a_cell(separator, position, n_lines)
+    path = saved(frame, "csv", sep=separator)
+    assert f"lines 9 to {8 + n_lines} may be one row" in cli.fails("run", path)
+    assert len(features_of(written(path.read_text().replace('"', ""))).matrix) == N + n_lines - 1
+    assert np.array_equal(features_of(saved(frame, "csv", sep=separator, quoting=csv.QUOTE_ALL)).matrix, MATRIX)
 
 
 def test_quotes_escaped_with_a_backslash():
@@ -316,4 +350,5 @@ def test_a_stray_quote_in_the_very_first_field():
     lines = [f"w{at}\t{row[0]}\t{row[1]}\tend" for at, row in enumerate(MATRIX)]
     lines[0] = '"' + lines[0]
     lines[30] += '"'
+    lines[35] += ' of a 5" disk'
     assert np.array_equal(features_of(written("\n".join(lines), "t.tsv")).matrix, MATRIX[:, :2])

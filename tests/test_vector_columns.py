@@ -11,6 +11,8 @@ import pytest
 from helpers import normal
 from table_files import QUICK, features_of, named, opened, saved, written
 
+from umapcli.io.source import MatrixRequest
+
 N = 40
 MATRIX = normal(N, 24).astype(float).round(4)
 STARS = np.arange(N) % 5
@@ -142,12 +144,43 @@ def test_views_and_dictionaries_can_be_kept(cli):
 
 
 @pytest.mark.parametrize("text", ["(51.5, -0.12)", "(224, 224, 3)", "[10, 20, 64, 48]"])
-def test_a_place_or_a_box_does_not_displace_a_wider_matrix(text):
-    wide = pd.DataFrame(MATRIX, columns=named("x", MATRIX.shape[1]))
-    vectors = pd.DataFrame({"v": list(map(json.dumps, MATRIX.tolist()))})
-    for frame in (wide, vectors):
-        assert np.array_equal(features_of(saved(frame.assign(about=text), "csv")).matrix, MATRIX)
-    assert features_of(saved(pd.DataFrame({"stars": STARS, "about": text}), "csv")).selection == "about"
+def test_short_text_wins_over_numeric_columns_but_not_over_a_wider_vector(text):
+    vectors = pd.DataFrame({"v": list(map(json.dumps, MATRIX.tolist())), "about": text})
+    assert np.array_equal(features_of(saved(vectors, "csv")).matrix, MATRIX)
+    path = saved(pd.DataFrame(MATRIX[:, :5], columns=named("x", 5)).assign(about=text), "csv")
+    assert features_of(path).selection == "about"
+    note = opened(path).choose(MatrixRequest()).notes[-1]
+    assert all(word in note for word in [*named("x", 5), "--columns"])
+    assert np.array_equal(features_of(path, columns="x*").matrix, MATRIX[:, :5])
+
+
+def beside_scalars(values):
+    return pd.DataFrame({"a": MATRIX[:, 0], "b": MATRIX[:, 1], "tags": [["x", "y"]] * N, "v": values})
+
+
+@pytest.mark.parametrize("suffix", ["parquet", "feather", "jsonl"])
+@pytest.mark.parametrize(
+    "wrap",
+    [lambda row: {"model": "m", "values": row}, lambda row: [row], lambda row: {"data": [{"values": row}]}],
+    ids=["struct", "list", "both"],
+)
+def test_one_nested_vector_a_row(cli, suffix, wrap):
+    values = list(map(wrap, MATRIX.tolist()))
+    assert np.array_equal(features_of(saved(beside_scalars(values), suffix)).matrix, MATRIX)
+    assert "a null" in cli.fails("run", saved(beside_scalars([None, *values[1:]]), suffix))
+
+
+@pytest.mark.parametrize("suffix", ["parquet", "feather", "jsonl"])
+def test_several_vectors_a_row_are_in_doubt(cli, suffix):
+    path = saved(beside_scalars([[row] * (1 + at % 3) for at, row in enumerate(MATRIX.tolist())]), suffix)
+    message = cli.follow("run", path, *QUICK, "-o", "out.csv")
+    assert "column 'v' holds nested lists" in message
+    assert "--columns a,b" in message
+
+
+def test_several_vectors_in_a_late_row_are_refused(cli):
+    frame = pd.DataFrame({"v": [[[0.5, 1.5]]] * 500 + [[[0.5, 1.5]] * 2]})
+    assert "'v' hold several vectors" in cli.fails("run", saved(frame, "parquet"))
 
 
 def test_the_bins_of_a_measurement_are_no_vectors():

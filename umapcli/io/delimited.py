@@ -6,7 +6,7 @@ The `csv` module does not serve: its limit on a field is a global, and it lets a
 import gzip
 import re
 from collections import Counter, deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache, partial
 from itertools import islice
 from pathlib import Path
@@ -28,6 +28,8 @@ MIN_HEAD_LINES = 4
 MAX_COMMENT_LINES = 1000
 # Prose does not have the same number of commas on this many lines in a row.
 MIN_LINES_ALIKE = 5
+# Text between these cannot do without quoting, whereas tabs and spaces are often written with none.
+CSV_SEPARATORS = ",;"
 
 # A number with either decimal mark, and a cell that holds one or several.
 NUMBER = re.compile(r"\s*[-+]?(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:[eE][-+]?\d+)?\s*")
@@ -52,7 +54,7 @@ class Row(NamedTuple):
 
 def rows(path: Path) -> Iterator[Row]:
     """The line number and the fields of each row that is not blank."""
-    return split_rows(read_lines(path), find_separator(path))
+    return read_rows(path, 0, find_separator(path))
 
 
 def open_bytes(path: Path) -> BinaryIO:
@@ -75,11 +77,36 @@ def read_lines(path: Path, skipped: int = 0) -> Iterator[Line]:
         raise InputError(f"{path}: not UTF-8 text. Save it again as UTF-8 (in Excel, 'CSV UTF-8').") from error
 
 
-def split_rows(lines: Iterable[Line], separator: str, width: int = 0, with_empty: bool = False) -> Iterator[Row]:
+def read_rows(path: Path, skipped: int, separator: str, width: int = 0, with_empty: bool = False) -> Iterator[Row]:
+    """Like `split_rows`, but lines that may be rows or one quoted field are settled by the whole file, or refused."""
+    uses_quoting = cache(partial(_uses_quoting, path, skipped, separator))
+
+    def are_one_row(lines: list[Line]) -> bool:
+        verdict = uses_quoting()
+        if verdict is not None:
+            return verdict
+        if separator in CSV_SEPARATORS and len(lines) <= MIN_LINES_ALIKE:
+            return True
+        raise InputError(
+            f"{path}: lines {lines[0].number} to {lines[-1].number} may be one row with a quoted field, or rows with "
+            "stray quotes. If they are rows, remove those two quotes. Otherwise save the table with every field "
+            "quoted (csv.QUOTE_ALL), or as Parquet."
+        )
+
+    return split_rows(read_lines(path, skipped), separator, width, with_empty, are_one_row)
+
+
+def split_rows(
+    lines: Iterable[Line],
+    separator: str,
+    width: int = 0,
+    with_empty: bool = False,
+    are_one_row: Callable[[list[Line]], bool] = lambda _: False,
+) -> Iterator[Row]:
     """A quote that starts a field protects separators and line breaks. Any other quote is an ordinary character.
 
     `width` is the number of fields that the first row should have, if that is known. Blank lines are skipped, and
-    without `with_empty` so are rows of empty fields.
+    without `with_empty` so are rows of empty fields. `are_one_row` is asked about lines that may be one row or several.
     """
     queue = _LineQueue(lines)
     padding = separator + " \t\r\n"
@@ -90,7 +117,7 @@ def split_rows(lines: Iterable[Line], separator: str, width: int = 0, with_empty
             continue
         fields = split_line(line.text, separator)
         if '"' in line.text:
-            fields = _settle_quotes(line, fields, queue, separator, width)
+            fields = _settle_quotes(line, fields, queue, separator, width, are_one_row)
         width = len(fields)
         yield Row(line.number, fields)
 
@@ -107,10 +134,10 @@ def split_line(text: str, separator: str) -> list[str]:
 
 
 def are_rows(texts: list[str], separator: str) -> bool:
-    """Whether the lines from one quote to the next are rows of their own, not the lines of one field."""
+    """Whether the lines from one quote to the next look like rows of their own."""
     first, *others = (split_line(text, separator) for text in texts if text.strip())
     alike = [fields for fields in others if len(fields) == len(first)]
-    if 2 * len(alike) <= len(others):
+    if 2 * len(alike) <= len(others) or len(others[-1]) != len(first):
         return False
     if len(first) == 1:
         return separator == "\t" and not first[0].startswith('"[')
@@ -216,7 +243,42 @@ class _LineQueue:
         self._returned.extendleft(reversed(lines))
 
 
-def _settle_quotes(line: Line, fields: list[str], queue: _LineQueue, separator: str, width: int) -> list[str]:
+def _uses_quoting(path: Path, skipped: int, separator: str) -> bool | None:
+    """False if the file has a quote that quoting cannot explain, True if only quoting explains one, else None."""
+    verdict = None
+    queue = _LineQueue(read_lines(path, skipped))
+    for line in queue:
+        if '"' not in line.text:
+            continue
+        taken = [line]
+        is_closed = not _ends_in_quotes(line.text, separator) or _take_quoted_lines(taken, queue, separator)
+        texts = [text for _, text in taken]
+        fields = _field_pattern(separator).findall(_trimmed("".join(texts), separator) + separator)
+        if not is_closed or any('"' in plain for _, _, plain in fields):
+            if line.text.startswith(COMMENT):
+                continue
+            return False
+        widths = {len(split_line(text, separator)) for text in texts if text.strip() and not text.startswith(COMMENT)}
+        one_liners = (quoted for quoted, _, _ in fields if "\n" not in quoted and "\r" not in quoted)
+        if (
+            any('""' in quoted for quoted, _, _ in fields)
+            or any(separator in quoted for quoted in one_liners)
+            or (len(fields) > 1 and all(quoted for quoted, _, _ in fields))
+            or len(widths) > 1
+            or (len(texts) > 1 and not are_rows(texts, separator))
+        ):
+            verdict = True
+    return verdict
+
+
+def _settle_quotes(
+    line: Line,
+    fields: list[str],
+    queue: _LineQueue,
+    separator: str,
+    width: int,
+    are_one_row: Callable[[list[Line]], bool],
+) -> list[str]:
     """The fields of a row whose first line has quotes. `fields` are that line's, and `width` the last row's."""
     if not _ends_in_quotes(line.text, separator):
         if len(fields) < width and separator in "\t ":
@@ -229,7 +291,7 @@ def _settle_quotes(line: Line, fields: list[str], queue: _LineQueue, separator: 
         joined = split_line("".join(texts), separator)
         does_width_tell = width and len(joined) != len(fields)
         is_stray = len(fields) == width if does_width_tell else are_rows(texts, separator)
-        if not is_stray:
+        if not is_stray or (len(joined) == len(fields) and are_one_row(taken)):
             return joined
     queue.put_back(taken[1:])
     return fields

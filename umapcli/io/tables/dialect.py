@@ -68,9 +68,9 @@ def data_rows(path: Path, dialect: Dialect, with_empty: bool) -> Iterator[Row]:
     Even `with_empty`, the rows of empty fields that spreadsheets leave below a table are none of its own.
     """
     width = len(dialect.names)
-    lines = delimited.read_lines(path, dialect.first_line - 1)
+    rows = delimited.read_rows(path, dialect.first_line - 1, dialect.separator, width, with_empty)
     empty_rows = []
-    for row in _without_comments(delimited.split_rows(lines, dialect.separator, width, with_empty), width):
+    for row in _without_comments(rows, width):
         if with_empty and not any(row.fields):
             empty_rows.append(row)
             continue
@@ -86,7 +86,7 @@ def data_rows(path: Path, dialect: Dialect, with_empty: bool) -> Iterator[Row]:
 
 def _read_top(path: Path, skipped: int, separator: str, width: int) -> tuple[Row | None, list[Row]]:
     """The last comment above the table, and the table's first rows with any header."""
-    found = delimited.split_rows(delimited.read_lines(path, skipped), separator)
+    found = delimited.read_rows(path, skipped, separator)
     comment, found = _after_comments(found, width)
     count = head_rows_for(width) + 1
     return comment, delimited.first_rows(_without_comments(found, width), MIN_HEAD_ROWS, count, MAX_HEAD_LENGTH)

@@ -64,10 +64,16 @@ def _facts(table: Table, selection: Selection) -> list[str]:
     if selection.possible_codes:
         names = listed(map(repr, selection.possible_codes))
         facts.append(f"the whole numbers in column {names} may be codes or ids, not measurements")
+    if selection.nested:
+        facts.append(
+            f"column {listed(map(repr, selection.nested))} holds nested lists of numbers, not one vector a row"
+        )
     return facts
 
 
 def _embedding_remedy(table: Table, selection: Selection) -> str:
+    if selection.nested:
+        return "To embed nested lists, save one vector a row, such as their mean."
     if selection.unreadable and not table.declares_types:
         return "To embed such a column, correct its values."
     wanted = {*selection.names, *selection.doubtful}

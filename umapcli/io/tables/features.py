@@ -20,10 +20,11 @@ class Selection(NamedTuple):
     names: list[str]
     unreadable: list[str]  # other columns of numbers: stored as text, or with a word among them
     possible_codes: list[str]  # other columns of whole numbers, which may or may not measure something
+    nested: tuple[str, ...] = ()  # columns with lists of numbers that are not one vector a row
 
     @property
     def doubtful(self) -> list[str]:
-        return self.unreadable + self.possible_codes
+        return [*self.unreadable, *self.possible_codes, *self.nested]
 
 
 def select(table: Table, reserved: set[str]) -> Selection:

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from umapcli.columns import arrow
 from umapcli.errors import InputError
 from umapcli.io.source import LoadedMatrix, MatrixChoice, MatrixInfo, MatrixRequest, Source, names_like, offered
-from umapcli.io.tables import doubts, features, ids, numerals, text_vectors, vector_columns, whole_numbers
+from umapcli.io.tables import doubts, features, ids, numerals, text_vectors, vector_columns, vectors, whole_numbers
 from umapcli.io.tables.features import Selection
 from umapcli.io.tables.table import Table
 from umapcli.io.tables.vector_columns import VectorColumn
@@ -67,6 +67,9 @@ class TableSource(Source):
         if column is None:
             return self._take_numeric(reserved, request)
         note = f"Using the vector column {column.name!r} ({column.width:,} values a row)."
+        numeric = [repr(name) for name in ids.plain_numeric_names(self.table) if name not in reserved]
+        if numeric:
+            note += f" Numeric columns left out: {listed(numeric, MAX_NAMES_IN_NOTE)}; --columns takes them instead."
         return self._take_vectors(column, request, (note,))
 
     def load(self, choice: MatrixChoice) -> LoadedMatrix:
@@ -82,6 +85,11 @@ class TableSource(Source):
                 return vector_columns.load(table, self._vectors[choice.candidate.name])
             except text_vectors.CutShortError:
                 raise self._cut_short(choice.candidate.name) from None
+            except vectors.SeveralVectorsError:
+                raise self.error(
+                    f"some rows of column {choice.candidate.name!r} hold several vectors. "
+                    "Save one vector a row, or name other columns with --columns."
+                ) from None
         matrix = storage.allocate((table.n_rows(), len(choice.columns)), choice.candidate.dtype)
         table.fill(matrix, choice.columns)
         return LoadedMatrix(matrix, choice.columns)
@@ -163,6 +171,9 @@ class TableSource(Source):
         head = self.table.head()
         self._read_ahead(request, list(head.numbers), list(head.texts))
         selection = self._select(reserved.union(self._find_ids()), request)
+        nested = vector_columns.with_nested_lists(self.table)
+        unread = tuple(name for name in nested if name not in reserved and name not in self._vectors)
+        selection = selection._replace(nested=unread)
         described = self._describe_doubts(selection)
         if described and not selection.names:
             raise self.error(described[0])

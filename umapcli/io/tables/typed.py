@@ -76,7 +76,7 @@ class TypedTable(Table):
     def sample_lengths(self, name: str) -> list[int]:
         for placed in self._groups:
             for batch in _read(placed, [name], VECTOR_SAMPLE_ROWS):
-                lengths = vectors.lengths(batch.arrays[0])
+                lengths = vectors.lengths(vectors.unwrapped(batch.arrays[0]))
                 if (lengths > 0).any():
                     return lengths[lengths > 0].tolist()
         return []

@@ -28,6 +28,7 @@ class VectorColumn(NamedTuple):
     has_fractions: bool
     spelling: Spelling | None = None  # if it is stored as text
     is_cut_short: bool = False
+    is_nested: bool = False  # in a struct, or in a list of one
 
 
 def float_dtype(kinds: list[pa.DataType]) -> str:
@@ -49,15 +50,22 @@ def find(table: Table, with_bytes: bool = False) -> list[VectorColumn]:
     return [column for column in found if column]
 
 
+def with_nested_lists(table: Table) -> list[str]:
+    """The columns that have lists of numbers inside structs or other lists."""
+    return [name for name in table.names if name not in table.head().numbers and _is_nested(table.type_of(name))]
+
+
 def best(columns: list[VectorColumn], n_numeric: int) -> list[VectorColumn]:
     """Those with the best claim to be the matrix of a table that also has so many numeric columns.
 
-    Lists win over text, and columns whose rows are equally long over ragged ones.
+    Lists win over text, and columns whose rows are equally long over ragged ones. Short text and nested vectors
+    give way to a wider vector.
     """
-    widest = max([n_numeric, *(column.width for column in columns if column.is_regular)])
+    widest = max((column.width for column in columns if column.is_regular), default=0)
 
     def is_descriptive(column: VectorColumn) -> bool:
-        return column.spelling is not None and column.width <= MAX_DESCRIPTIVE_WIDTH and column.width < widest
+        is_short_text = column.spelling is not None and column.width <= MAX_DESCRIPTIVE_WIDTH
+        return (is_short_text or column.is_nested) and column.width < widest
 
     columns = [column for column in columns if not is_descriptive(column)]
     regular = [column for column in columns if column.is_regular]
@@ -67,8 +75,8 @@ def best(columns: list[VectorColumn], n_numeric: int) -> list[VectorColumn]:
 
 
 def load(table: Table, column: VectorColumn) -> LoadedMatrix:
-    if vectors.is_spark(table.type_of(column.name)):
-        chunks = table.column(column.name).chunks
+    if any(map(vectors.is_spark, vectors.vector_types(table.type_of(column.name)))):
+        chunks = list(map(vectors.unwrapped, table.column(column.name).chunks))
         if any(map(vectors.has_sparse_rows, chunks)):
             import scipy.sparse
 
@@ -78,6 +86,7 @@ def load(table: Table, column: VectorColumn) -> LoadedMatrix:
     faults = {}
 
     def fill(chunk: pa.Array, start: int) -> None:
+        chunk = vectors.unwrapped(chunk)
         found = text_vectors.unpack(chunk, column.spelling) if column.spelling else vectors.unpack(chunk)
         for row in np.flatnonzero(found.lengths != column.width).tolist():
             faults[start + row] = _describe_fault(column, found.lengths[row])
@@ -91,11 +100,19 @@ def load(table: Table, column: VectorColumn) -> LoadedMatrix:
 
 def _from_lists(table: Table, name: str) -> VectorColumn | None:
     kind = table.type_of(name)
-    element = pa.uint8() if arrow.is_bytes(kind) else vectors.element_type(kind)
-    lengths = [] if element is None else table.sample_lengths(name)
+    elements = [pa.uint8()] if arrow.is_bytes(kind) else list(map(vectors.element_type, vectors.vector_types(kind)))
+    try:
+        lengths = table.sample_lengths(name) if len(elements) == 1 else []
+    except vectors.SeveralVectorsError:
+        return None
     if not lengths:
         return None
-    return _with_lengths(name, lengths, float_dtype([element]), has_fractions=pa.types.is_floating(element))
+    column = _with_lengths(name, lengths, float_dtype(elements), has_fractions=pa.types.is_floating(elements[0]))
+    return column._replace(is_nested=_is_nested(kind))
+
+
+def _is_nested(kind: pa.DataType) -> bool:
+    return vectors.element_type(kind) is None and bool(vectors.vector_types(kind))
 
 
 def _from_text(table: Table, name: str) -> VectorColumn | None:

@@ -18,6 +18,10 @@ LIST_VIEW_TYPES = (pa.ListViewType, pa.LargeListViewType)
 NULL_LENGTH = -1
 
 
+class SeveralVectorsError(Exception):
+    """A row holds a list of more than one vector."""
+
+
 class Vectors(NamedTuple):
     """A vector for each row, of any length."""
 
@@ -42,6 +46,28 @@ def element_type(kind: pa.DataType) -> pa.DataType | None:
         return pa.float64()
     is_list = isinstance(kind, LIST_TYPES + LIST_VIEW_TYPES)
     return kind.value_type if is_list and arrow.is_number(kind.value_type) else None
+
+
+def vector_types(kind: pa.DataType) -> list[pa.DataType]:
+    """The type itself if it is a vector's, or else those of the vectors inside its structs and lists."""
+    kind = getattr(kind, "storage_type", kind)
+    if element_type(kind) is not None:
+        return [kind]
+    return [found for at in range(kind.num_fields) for found in vector_types(kind.field(at).type)]
+
+
+def unwrapped(array: pa.Array) -> pa.Array:
+    """The vectors inside structs and lists of one element, of a type that has only one of `vector_types`."""
+    array = getattr(array, "storage", array)
+    if element_type(array.type) is not None or not vector_types(array.type):
+        return array
+    if pa.types.is_struct(array.type):
+        return unwrapped(next(field for field in array.flatten() if vector_types(field.type)))
+    array = without_views(array)
+    counts = lengths(array)
+    if (counts > 1).any():
+        raise SeveralVectorsError
+    return unwrapped(array.values.take(pa.array(_bounds(array)[:-1], mask=counts < 1)))
 
 
 def is_spark(kind: pa.DataType) -> bool:
