@@ -7,9 +7,11 @@ import pandas as pd
 
 from umapcli.io import reading
 from umapcli.io.source import MatrixRequest, Source
+from umapcli.options.groups import PrepareOptions
 from umapcli.options.reading import SelectOptions
 from umapcli.options.values import build
 from umapcli.report import Report
+from umapcli.stages.validate import Intent
 
 QUICK = ("--n-epochs", 5)
 
@@ -20,6 +22,13 @@ def read(source, precomputed=False, **options):
         source = reading.open_source(Path(source), build(SelectOptions, options))
     request = MatrixRequest(is_precomputed=precomputed)
     return reading.read_features(source, reading.choose(source, request, Report()), request, Report())
+
+
+def read_sample(path):
+    """As `inspect` reads a large matrix."""
+    source = reading.open_source(path, SelectOptions())
+    choice = reading.choose(source, MatrixRequest(), Report())
+    return reading.load_sample(source, choice, Intent("euclidean", PrepareOptions()))
 
 
 def dense(features):

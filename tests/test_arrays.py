@@ -4,6 +4,7 @@ import io
 import struct
 import tracemalloc
 import zipfile
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,7 @@ import safetensors.numpy
 import scipy.sparse
 from fuzzing import for_a_while
 from helpers import normal
-from reading_helpers import QUICK, dense, frame_of, ids_of, numbered, read
+from reading_helpers import QUICK, dense, frame_of, ids_of, numbered, read, read_sample
 
 from umapcli.errors import InputError, UmapcliError
 from umapcli.io.arrays import npy
@@ -309,6 +310,8 @@ def read_or_refuse(path, content, **options):
     path.write_bytes(content)
     tracemalloc.start()
     try:
+        with suppress(UmapcliError):
+            read_sample(path)
         features = read(path, **options)
     except UmapcliError:
         return False
