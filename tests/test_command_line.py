@@ -157,6 +157,14 @@ def test_a_reader_that_leaves_costs_no_result_and_no_traceback(cli, data):
     assert piped.stderr == b""
 
 
+@pytest.mark.parametrize("options", [(), ("--json",)])
+def test_a_full_stdout_is_a_plain_error(data, options):
+    with open("/dev/full", "w") as full:
+        result = subprocess.run([COMMAND, "inspect", data, *options], stdout=full, stderr=subprocess.PIPE, text=True)
+    assert result.returncode == 1
+    assert result.stderr == "Error: stdout: No space left on device. Send it elsewhere.\n"
+
+
 def test_an_ascii_locale_shows_every_table(cli):
     frame = pd.DataFrame(normal(60, 3), columns=["x", "y", "z"]).assign(café=["thé", "eau"] * 30)
     frame.to_parquet("t.parquet")

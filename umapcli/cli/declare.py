@@ -12,7 +12,7 @@ from typer.core import TyperArgument, TyperCommand, TyperGroup, TyperOption
 
 from umapcli import runtime
 from umapcli.cli.display import display_for
-from umapcli.errors import UmapcliError
+from umapcli.errors import OutputError, UmapcliError
 from umapcli.options.commands import COMMAND_OPTIONS
 from umapcli.options.declaring import Declaration, Options, flag_of, refuse_url
 from umapcli.options.groups import MachineOptions
@@ -137,9 +137,18 @@ def _call(function: CommandFunction, paths: list[Path | list[Path]], group: type
         printout = function(*paths, options, display)
     if printout is None:
         return
-    if getattr(options, "json", False):
-        print(json.dumps(printout.result, indent=2, allow_nan=False))
-    else:
-        printout.print_tables(printout.result)
+    _print(printout, as_json=getattr(options, "json", False))
     if printout.failure:
         raise UmapcliError(printout.failure)
+
+
+def _print(printout: Printout, as_json: bool) -> None:
+    try:
+        if as_json:
+            print(json.dumps(printout.result, indent=2, allow_nan=False), flush=True)
+        else:
+            printout.print_tables(printout.result)
+    except BrokenPipeError:  # no fault: the reader has seen enough
+        raise
+    except OSError as error:
+        raise OutputError(f"stdout: {error.strerror}. Send it elsewhere.") from error
