@@ -29,15 +29,6 @@ class UsageError(UmapcliError):
     exit_code = 2
 
 
-class UnnamedCodeError(UsageError):
-    """A file names a custom metric, but only the command line may."""
-
-    def __init__(self, place: object, metric: object) -> None:
-        super().__init__(
-            f"{place}: names a custom metric, and code is never loaded on a file's word. Pass --metric {metric}."
-        )
-
-
 class MissingExtraError(UmapcliError):
     def __init__(self, library: str) -> None:
         super().__init__(f"This needs {library}, which is not installed. Add it beside umapcli: pip install {library}")
@@ -52,6 +43,13 @@ class Terminated(BaseException):
 
     def __init__(self, signal_number: int) -> None:
         self.exit_code = 128 + signal_number
+
+
+def unnamed_code(place: object, metric: object) -> UsageError:
+    """For a file that names a custom metric, which only the command line may."""
+    return UsageError(
+        f"{place}: names a custom metric, and code is never loaded on a file's word. Pass --metric {metric}."
+    )
 
 
 def describe(error: Exception) -> str:

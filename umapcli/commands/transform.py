@@ -11,7 +11,7 @@ from umapcli.columns import arrow
 from umapcli.commands.support import dataset, metric
 from umapcli.commands.support.destination import Destination, check_output
 from umapcli.commands.support.job import Job, default_path
-from umapcli.errors import InputError, UnnamedCodeError, UsageError
+from umapcli.errors import InputError, UsageError, unnamed_code
 from umapcli.io import reading, stored
 from umapcli.io.results import Results
 from umapcli.io.source import MatrixRequest, Source
@@ -94,7 +94,7 @@ def _metric_of(model: Model, options: TransformOptions) -> MetricSpec:
             raise UsageError(f"{options.model} was fitted with --metric {name}. Leave out --metric.")
         return MetricSpec(name, {})
     if not (options.metric and is_custom_metric(options.metric)):
-        raise UnnamedCodeError(options.model, name)
+        raise unnamed_code(options.model, name)
     spec = metric.load_custom(options.metric, _metric_arguments(model))
     if not metric.is_the_one_in(model.lineage, spec):
         raise InputError(

@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 
 from umapcli.commands.support import checking
-from umapcli.errors import InputError, UnnamedCodeError, UsageError
+from umapcli.errors import InputError, UsageError, unnamed_code
 from umapcli.io import records
 from umapcli.io.records import Record
 from umapcli.options.commands import COMMAND_OPTIONS, VerifyOptions
@@ -112,7 +112,7 @@ class Rerun:
         values = stage.with_moved_files(_options_to_repeat(stage), locate) | _outputs_in(folder, stage)
         if is_custom_metric(str(stage.given_options().get("metric"))):
             if not self.custom_metric:
-                raise UnnamedCodeError("The record", stage.given_options()["metric"])
+                raise unnamed_code("The record", stage.given_options()["metric"])
             values["metric"] = self.custom_metric
         sources = {entry["path"]: locate(entry) for entry in _main_inputs(stage)}
         paths = list(sources.values())

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from pathlib import Path
 
-from umapcli.errors import UnnamedCodeError
+from umapcli.errors import unnamed_code
 from umapcli.io import records
 from umapcli.options.commands import COMMAND_OPTIONS
 from umapcli.options.declaring import Options, is_custom_metric, refuse_url
@@ -28,5 +28,5 @@ def with_config(group: type[Options], given: JsonDict, taken: Collection[str] = 
     values = normalise_names(records.read_config(path), known, path)
     values = {name: value for name, value in values.items() if name in wanted}
     if is_custom_metric(str(values.get("metric", ""))):
-        raise UnnamedCodeError(path, values["metric"])
+        raise unnamed_code(path, values["metric"])
     return values | given

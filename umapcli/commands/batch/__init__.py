@@ -12,7 +12,7 @@ from umapcli.commands.batch.naming import choose_names
 from umapcli.commands.batch.scheduling import run_tasks
 from umapcli.commands.batch.task import Outcome, Task
 from umapcli.commands.support import metric
-from umapcli.errors import OutputError, UmapcliError, UnnamedCodeError, UsageError
+from umapcli.errors import OutputError, UmapcliError, UsageError, unnamed_code
 from umapcli.io import records
 from umapcli.io.atomic import PARTIAL_SUFFIX, Staging, partials_of
 from umapcli.io.overwriting import Claimant
@@ -66,7 +66,7 @@ def _samples(sources: list[Path], options: BatchOptions, report: Report) -> list
     for sample in from_sheet:
         name = sample.options.get("metric", "")
         if is_custom_metric(name) and name != options.embedding.data.graph.metric:
-            raise UnnamedCodeError(f"{options.sheet}, line {sample.line}", name)
+            raise unnamed_code(f"{options.sheet}, line {sample.line}", name)
     return [Sample(line=0, source=source, name="", options={}) for source in dict.fromkeys(sources)] + from_sheet
 
 

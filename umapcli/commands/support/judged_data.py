@@ -11,7 +11,7 @@ from umapcli.commands.support import metric as metric_files
 from umapcli.commands.support.coordinates_file import CoordinatesFile, named_like
 from umapcli.commands.support.joins import JoinedFile
 from umapcli.commands.support.recorded_data import columns_named_by
-from umapcli.errors import UnnamedCodeError, UsageError
+from umapcli.errors import UsageError, unnamed_code
 from umapcli.io import reading
 from umapcli.io.coordinates import axes
 from umapcli.io.joining.matching import Places
@@ -72,7 +72,7 @@ def read(layout: CoordinatesFile, options: EvaluateOptions, report: Report) -> J
 def _metric(layout: CoordinatesFile, options: EvaluateOptions) -> MetricSpec:
     recorded = layout.parameters.get("metric", GraphOptions().metric)
     if is_custom_metric(recorded) and not options.metric:
-        raise UnnamedCodeError(f"The record of {layout.path}", recorded)
+        raise unnamed_code(f"The record of {layout.path}", recorded)
     name = options.metric or recorded
     is_the_recorded = name.rpartition("/")[2] == recorded  # a record names a custom metric without its folder
     arguments = options.metric_arg or (_recorded_metric_arguments(layout) if is_the_recorded else None)
