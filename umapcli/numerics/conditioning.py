@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from umapcli.numerics import parallel, storage
 from umapcli.numerics.csr import Csr
 from umapcli.numerics.grouping import evenly_spaced
-from umapcli.numerics.jit import F64x2, kernel
+from umapcli.numerics.jit import I32, I64, F64x2, kernel
 from umapcli.types import Matrix, SparseMatrix
 
 # The shift and the scale are judged on a sample of rows, which is smaller if the rows are long.
@@ -123,8 +123,7 @@ def each_sparse_block(function: Callable[[SparseMatrix], Result], matrix: Sparse
         parts = (matrix.data[stored], matrix.indices[stored], starts - starts[0])
         return function(type(matrix)(parts, shape=(len(starts) - 1, n_columns)))
 
-    block_values = max(MIN_BLOCK_VALUES, MIN_BLOCK_VALUES_PER_COLUMN * n_columns)
-    block_rows = max(1, block_values * n_rows // max(matrix.nnz, 1))
+    block_rows = max(1, _block_values(matrix) * n_rows // max(matrix.nnz, 1))
     return parallel.each_block(visit, n_rows, block_rows)
 
 
@@ -145,6 +144,23 @@ def column_moments(matrix: Matrix, transform: Callable[[Matrix], Matrix] = lambd
     variances = (squares - sums * means) / max(n_rows - 1, 1)
     variances = np.where(variances > MIN_RELATIVE_VARIANCE * squares / n_rows, variances, 0)
     return Moments(means=_rounded(means), variances=_rounded(variances))
+
+
+def column_counts(matrix: SparseMatrix) -> NDArray[np.int64]:
+    """How many values each column stores."""
+    columns = Csr.of(matrix).indices
+
+    def count(stored: slice) -> NDArray[np.int64]:
+        counts = np.zeros(matrix.shape[1], np.int64)
+        _add_counts(columns[stored], counts)
+        return counts
+
+    parts = parallel.each_block(count, len(columns), _block_values(matrix))
+    return sum(parts, np.zeros(matrix.shape[1], np.int64))
+
+
+def _block_values(matrix: SparseMatrix) -> int:
+    return max(MIN_BLOCK_VALUES, MIN_BLOCK_VALUES_PER_COLUMN * matrix.shape[1])
 
 
 def _column_sums(block: Matrix) -> NDArray[np.float64]:
@@ -170,3 +186,9 @@ def _add_moments(matrix: Csr, sums: F64x2) -> None:
         column = np.uint64(matrix.indices[at])  # unsigned, so that indexing need not allow for a negative
         sums[column, 0] += value
         sums[column, 1] += value * value
+
+
+@kernel
+def _add_counts(columns: I32, counts: I64) -> None:
+    for at in range(len(columns)):
+        counts[np.uint64(columns[at])] += 1

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from umapcli.numerics import storage
-from umapcli.numerics.conditioning import each_sparse_block
+from umapcli.numerics.conditioning import column_counts
 from umapcli.numerics.csr import narrowest
 from umapcli.numerics.grouping import offsets
 from umapcli.numerics.rowwise import reciprocal
@@ -51,10 +51,8 @@ def take_columns(matrix: Matrix, columns: NDArray[np.int64] | None) -> Matrix:
 
 def widely_seen_genes(counts: SparseMatrix, min_cells: int) -> NDArray[np.int64]:
     """Those in at least that many cells; all of them, if none is."""
-    n_genes = counts.shape[1]
-    n_cells = sum(each_sparse_block(lambda block: np.bincount(block.indices, minlength=n_genes), counts))
-    genes = np.flatnonzero(np.greater_equal(n_cells, min_cells))
-    return genes if len(genes) else np.arange(n_genes)
+    genes = np.flatnonzero(column_counts(counts) >= min_cells)
+    return genes if len(genes) else np.arange(counts.shape[1])
 
 
 def most_variable(means: NDArray[np.float64], variances: NDArray[np.float64], count: int) -> NDArray[np.int64]:
