@@ -11,6 +11,7 @@ from umapcli.commands.support.job import Job, blaming
 from umapcli.commands.support.recorded_data import RecordedData
 from umapcli.errors import InputError
 from umapcli.io import reading
+from umapcli.io.coordinates.axes import is_annotated
 from umapcli.io.formats import translating
 from umapcli.io.joining import matching
 from umapcli.options.groups import DEFAULT_SEED, IMPLIED_PARAMETERS, PrepareOptions
@@ -58,7 +59,7 @@ class GraphData:
 
     def for_new_anndata(self) -> Features | None:
         """None if the data is an AnnData already, which is copied instead."""
-        if self.source.format.startswith(("h5ad", "AnnData")):
+        if is_annotated(self.source):
             return None
         return replace(self.features, matrix=self._in_graph_order(self.features.matrix), rows=self.graph.rows)
 

@@ -92,7 +92,7 @@ class Job:
         digest = digests.of_file(path)
         self.add_input(path, option, sha256=digest, **facts)
         for record in records.near(path):
-            if any(entry["sha256"] == digest for entry in record.content["outputs"]):
+            if record.has_output(digest):
                 parent = provenance.rebased(record, self._anchor)
                 if parent not in self.files["parents"]:
                     self.files["parents"].append(parent)

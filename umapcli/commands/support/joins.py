@@ -7,7 +7,6 @@ from umapcli.artifacts import Features, Rows
 from umapcli.commands.support.coordinates_file import CoordinatesFile, is_numbered_table, rows_of
 from umapcli.errors import InputError
 from umapcli.io.arrays import npy
-from umapcli.io.arrays.named import COLUMN_KINDS
 from umapcli.io.coordinates import formulas
 from umapcli.io.formats import translating
 from umapcli.io.joining import matching
@@ -151,10 +150,8 @@ def _check_length(layout: CoordinatesFile, data: Source, parties: Parties) -> No
 
 def _read_side_file(path: Path, rows: Rows, first: JoinedFile) -> Column:
     """It has a value for each row of the data, or else for each of `rows`."""
-    from umapcli.columns import arrow
-
     with translating(path):
-        column = arrow.from_numpy(npy.map_array(path, COLUMN_KINDS).reshape(-1))
+        column = npy.read_column(path)
     if not first.is_the_layout and len(column) == first.source.n_rows():
         return take(column, first.places)
     return take(column, matching.locate(rows, Rows(len(column)), path, "the layout"))

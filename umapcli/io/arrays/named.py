@@ -6,14 +6,12 @@ from abc import abstractmethod
 from numpy.typing import NDArray
 
 from umapcli.io.arrays.npy import ArrayInfo
-from umapcli.io.arrays.shapes import REAL_KINDS, as_candidate, flattening_notes
+from umapcli.io.arrays.shapes import COLUMN_KINDS, REAL_KINDS, as_candidate, flattening_notes
 from umapcli.io.source import LoadedMatrix, MatrixChoice, MatrixInfo, MatrixRequest, Source, offered
 from umapcli.report import listed
 from umapcli.types import Column
 
 ID_ARRAYS = ("id", "ids")
-# Real numbers, text and bytes.
-COLUMN_KINDS = REAL_KINDS + "US"
 
 
 class NamedArraysSource(Source):

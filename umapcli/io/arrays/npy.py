@@ -11,10 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from umapcli.errors import DataError, InputError
-from umapcli.io.arrays.shapes import REAL_KINDS, as_candidate, flattening_notes
+from umapcli.io.arrays.shapes import COLUMN_KINDS, REAL_KINDS, as_candidate, flattening_notes
 from umapcli.io.source import LoadedMatrix, MatrixChoice, MatrixInfo, MatrixRequest, Source
 from umapcli.numerics import storage
 from umapcli.options.reading import SelectOptions
+from umapcli.types import Column
 
 # numpy's own limit. A header is a Python literal, and parsing a long one is costly.
 MAX_HEADER_BYTES = 10_000
@@ -101,6 +102,13 @@ def map_array(path: Path, kinds: str = REAL_KINDS) -> NDArray:
                 f"{path}: truncated, {n_missing:,} bytes short of its header's shape. Write or copy it again."
             )
         return storage.map_file(file, file.tell(), header.shape, header.dtype, header.is_fortran)
+
+
+def read_column(path: Path) -> Column:
+    """A file of one value a row, as --keep, --target or --color may name."""
+    from umapcli.columns import arrow
+
+    return arrow.from_numpy(map_array(path, COLUMN_KINDS).reshape(-1))
 
 
 def member_headers(path: Path) -> dict[str, ArrayInfo]:

@@ -7,6 +7,8 @@ from umapcli.report import counted
 
 # numpy's kinds for booleans, signed and unsigned integers, and floats.
 REAL_KINDS = "biuf"
+# Those, text and bytes.
+COLUMN_KINDS = REAL_KINDS + "US"
 
 
 def as_candidate(name: str, shape: tuple[int, ...], type_name: str) -> MatrixInfo:

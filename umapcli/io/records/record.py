@@ -37,6 +37,10 @@ class Record(NamedTuple):
                 return entry
         return None
 
+    def has_output(self, sha256: str) -> bool:
+        """Whether it made a file with these bytes, wherever that is now."""
+        return any(entry["sha256"] == sha256 for entry in self.content["outputs"])
+
     def parents(self) -> list["Record"]:
         return [Record(parent, self.folder) for parent in self.content["parents"]]
 

@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 
 from umapcli.artifacts import Rows
 from umapcli.io.arrays import npy
-from umapcli.io.arrays.named import COLUMN_KINDS
 from umapcli.io.formats import translating
 from umapcli.io.selecting import cell_measures
 from umapcli.io.selecting.cell_measures import CellMeasures
@@ -42,8 +41,7 @@ class ColumnReader:
         if not name.endswith(".npy"):
             raise self.source.error(f"no column {name!r}. {self._remedy_for_missing(option)}")
         with translating(Path(name)):
-            values = npy.map_array(Path(name), COLUMN_KINDS).reshape(-1)
-            return self._checked(arrow.from_numpy(values), name, option)
+            return self._checked(npy.read_column(Path(name)), name, option)
 
     def named_rows(self) -> Rows:
         """With their ids, and nothing kept."""
