@@ -14,6 +14,8 @@ from umapcli.types import Column
 
 # How R, pandas, databases and spreadsheets write a missing number, in lower case.
 MISSING_MARKS = ("", "na", "n/a", "#n/a", "<na>", "nan", "-nan", "null", "none", "\\n")
+# Up to here a float64 holds every whole number.
+MAX_EXACT_FLOAT = 2**53
 
 
 def from_numpy(values: NDArray) -> Column:

@@ -75,8 +75,8 @@ def _equal_to(column: Column, numbers: NDArray | None, value: str) -> NDArray[np
     """Text is compared as a number only if no row is spelled that way, so that 1.1 and 1.10 can be told apart."""
     is_equal = arrow.equal_to(arrow.as_text(column) if arrow.is_bytes(column.type) else column, value)
     number = _parse_number(value)
-    # Beyond 2**53 a float stands for several integers, which may be different ids.
-    if is_equal.any() or numbers is None or number is None or abs(number) >= 2**53:
+    # Beyond that limit a float stands for several integers, which may be different ids.
+    if is_equal.any() or numbers is None or number is None or abs(number) >= arrow.MAX_EXACT_FLOAT:
         return is_equal
     return numbers == _rounded_like(column, number)
 

@@ -12,6 +12,7 @@ from umapcli.commands.support.recorded_data import table_facts
 from umapcli.dataset import Dataset
 from umapcli.errors import UsageError
 from umapcli.io import reading, records, stored
+from umapcli.io.selecting.features import BITS_PER_BYTE
 from umapcli.io.source import MatrixChoice, MatrixRequest, Source
 from umapcli.io.stored import archive
 from umapcli.options.commands import DataOptions
@@ -26,8 +27,6 @@ from umapcli.stages.prepare import DEFAULT_COMPONENTS, PCA_METRICS
 from umapcli.stages.prepare.recipes import COUNT_METHODS
 from umapcli.stages.validate import Intent
 from umapcli.types import Column
-
-BITS_PER_BYTE = 8
 
 
 class Input(NamedTuple):

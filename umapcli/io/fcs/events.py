@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from umapcli.columns.names import is_acquisition_time
 from umapcli.errors import DataError
 from umapcli.numerics import storage
+from umapcli.numerics.elementary import LN2
 
 BYTE_ORDERS = {"1,2,3,4": "<", "1,2": "<", "4,3,2,1": ">", "2,1": ">", "1,2,3,4,5,6,7,8": "<", "8,7,6,5,4,3,2,1": ">"}
 FLOAT_BYTES = {"F": 4, "D": 8}
@@ -26,7 +27,6 @@ OFFSET_BYTES = 8
 OFFSET_FIELDS = range(26, HEADER_BYTES, OFFSET_BYTES)
 EXPORT_AGAIN = "Export it as FCS 3.1 with floating-point values."
 LOG2_OF_10 = 3.321928094887362
-LN2 = 0.6931471805599453
 # These give float64's precision for exponents up to ln(2) / 2.
 TAYLOR_TERMS = 14
 

@@ -16,8 +16,6 @@ WHOLE_NUMBER = r"^(0|-?[1-9][0-9]{0,17})(\.0+)?$"
 DATE = r"\d{4}-\d\d-\d\d"
 # What a writer may add to a date or a time: midnight, or a fraction of a second that is zero.
 NEEDLESS_TIME = r"[ T]00:00:00(\.0+)?$|\.0+$"
-# Up to here a float64 holds every whole number.
-MAX_EXACT_FLOAT = 2**53
 
 
 def find(wanted: Column, offered: Column) -> NDArray[np.int64]:
@@ -83,7 +81,7 @@ def whole_numbers(column: Column) -> NDArray[np.int64] | None:
     values = arrow.to_numpy(column)
     if values.dtype.kind == "f":
         values = values.astype(np.float64)
-        fits = (values == np.rint(values)) & (np.abs(values) <= MAX_EXACT_FLOAT)
+        fits = (values == np.rint(values)) & (np.abs(values) <= arrow.MAX_EXACT_FLOAT)
     else:
         fits = values <= np.iinfo(np.int64).max
     return values.astype(np.int64) if fits.all() else None

@@ -100,7 +100,8 @@ def for_obs(column: Column) -> "NDArray | pd.Categorical":
     if arrow.is_number(column.type):
         numbers = arrow.to_numpy(column)
         # With gaps, integers become floats, which would round the long ones.
-        is_rounded = column.null_count and column.type in ("int64", "uint64") and (np.abs(numbers) >= 2**53).any()
+        became_floats = column.null_count and column.type in ("int64", "uint64")
+        is_rounded = became_floats and (np.abs(numbers) >= arrow.MAX_EXACT_FLOAT).any()
         if not is_rounded:
             return numbers
     texts = pd.Series(arrow.as_text(column).to_pylist(), dtype=object)

@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from umapcli.columns import arrow
+from umapcli.columns.arrow import MAX_EXACT_FLOAT
 from umapcli.columns.names import is_acquisition_time
 from umapcli.io.tables import numerals, text_vectors, vector_columns, whole_numbers
 from umapcli.io.tables.table import Table
@@ -140,7 +141,7 @@ def _is_unique(table: Table, name: str) -> bool:
     head = table.head()
     first_values = head.numbers[name].tolist() if name in head.numbers else head.texts.get(name, [])
     # Long ids that differ may be equal as floats.
-    is_exact = name not in head.numbers or np.abs(head.numbers[name]).max(initial=0) < whole_numbers.EXACT_LIMIT
+    is_exact = name not in head.numbers or np.abs(head.numbers[name]).max(initial=0) < MAX_EXACT_FLOAT
     if is_exact and len(set(first_values)) < len(first_values):
         return False
     column = table.column(name)

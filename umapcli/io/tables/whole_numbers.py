@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from umapcli.columns.arrow import MAX_EXACT_FLOAT
 from umapcli.io.tables.table import Head, Table, are_whole
 
 INDEX_NAME = re.compile(
@@ -38,8 +39,6 @@ MIN_ROWS_FOR_EVENNESS = 100
 EVENNESS_LIMIT = 1.63
 # The middle half of a measurement's values lies within this share of their range. That of ids fills half of it.
 MAX_PEAK_WIDTH = 1 / 3
-# From here on floats cannot tell whole numbers apart, and nothing is counted so high.
-EXACT_LIMIT = 2**53
 
 
 class _Verdict(Enum):
@@ -101,7 +100,8 @@ def find_ids(table: Table, names: list[str]) -> Identifiers:
 
 
 def _too_long(head: Head) -> set[str]:
-    return set(head.names_where((head.values >= EXACT_LIMIT).mean(axis=0) > 1 / 2)) - head.floats
+    """Nothing is counted so high."""
+    return set(head.names_where((head.values >= MAX_EXACT_FLOAT).mean(axis=0) > 1 / 2)) - head.floats
 
 
 def _are_most_varied(head: Head, names: list[str]) -> bool:

@@ -7,6 +7,7 @@ from umapcli.errors import DataError
 from umapcli.options.declaring import flag_of
 from umapcli.options.groups import LOGNORM_OPTIONS, PrepareOptions
 from umapcli.report import Report, counted
+from umapcli.stages.metrics.table import PRECOMPUTED
 from umapcli.stages.prepare.recipes import COUNT_METHODS
 from umapcli.stages.prepare.units import are_one_family, find_dominant_column, in_numbered_family
 from umapcli.stages.prepare.values import ValueSample, are_peaks
@@ -106,7 +107,7 @@ def choose_transformation(features: Features, options: PrepareOptions, metric: s
         return Method(options.preprocess)
     if "cofactor" in options.given:
         return Method("arcsinh")
-    if features.usual_cofactor is not None and metric != "precomputed":
+    if features.usual_cofactor is not None and metric != PRECOMPUTED:
         return Method("arcsinh", "Cytometry channels")
     if not _is_reducible_expression(features, metric):
         return Method("none")
@@ -145,7 +146,7 @@ def _is_reducible_expression(features: Features, metric: str) -> bool:
 
 
 def _refuse_unused(features: Features, options: PrepareOptions, method: str, metric: str) -> None:
-    if metric == "precomputed":
+    if metric == PRECOMPUTED:
         unusable = {"preprocess": options.preprocess not in ("auto", "none"), "pca": bool(options.pca)}
         flags = [flag_of(name) for name in sorted(options.given) if unusable.get(name, True)]
         if flags:

@@ -8,6 +8,7 @@ from umapcli.artifacts import Features
 from umapcli.options.declaring import flag_of
 from umapcli.options.groups import LOGNORM_OPTIONS, PrepareOptions
 from umapcli.options.reading import SelectOptions
+from umapcli.stages.metrics.table import PRECOMPUTED
 from umapcli.stages.prepare.choosing import choose_cofactor, choose_transformation, is_wide
 from umapcli.stages.prepare.recipes import COUNT_METHODS
 from umapcli.stages.prepare.values import GENES, ValueSample, row_totals
@@ -24,7 +25,7 @@ MAX_EMPTY_COUNTS = 200
 
 
 def doubts(features: Features, select: SelectOptions, prepare: PrepareOptions, metric: str) -> list[str]:
-    if metric == "precomputed":
+    if metric == PRECOMPUTED:
         return []
     method = choose_transformation(features, prepare, metric).name
     sample = ValueSample(features)
