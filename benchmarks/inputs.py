@@ -1,7 +1,9 @@
 """The benchmark's inputs. Each is written on first use, as NAME.npy with its labels and in its own format."""
 
+import json
 import subprocess
 import sys
+import urllib.request
 from pathlib import Path
 from typing import NamedTuple
 
@@ -77,17 +79,68 @@ def words():
     return np.load(next(prefix.rglob("vocab/vectors"))), None
 
 
+def token_vectors(repository):
+    """The table of token embeddings inside a language model."""
+    address = f"https://huggingface.co/{repository}/resolve/main/model.safetensors"
+    with urllib.request.urlopen(address) as file:
+        tensors = json.loads(file.read(int.from_bytes(file.read(8), "little")))
+        table = next(tensor for name, tensor in tensors.items() if name.endswith("word_embeddings.weight"))
+        start, stop = table["data_offsets"]
+        file.read(start)
+        return np.frombuffer(file.read(stop - start), np.float32).reshape(table["shape"]), None
+
+
+def documents(n_rows=1_000_000, n_columns=768, n_themes=100, n_topics=20_000):
+    """A stand-in for text embeddings. Each row blends three topics, two of them from one theme, and much noise."""
+    rng = np.random.default_rng(0)
+    spectrum = np.arange(1, n_columns + 1, dtype=np.float32) ** -0.4
+    rotation = np.linalg.qr(rng.normal(size=(n_columns, n_columns)))[0].astype(np.float32)
+
+    def directions(count):
+        return rng.standard_normal((count, n_columns), np.float32) * spectrum
+
+    topics = 0.6 * directions(n_themes)[np.arange(n_topics) % n_themes] + directions(n_topics) + 0.5 * directions(1)
+    popularity = np.arange(1, n_topics + 1) ** -0.5
+    rows = np.empty((n_rows, n_columns), np.float32)
+    for block in np.array_split(rows, 100):
+        first, third = rng.choice(n_topics, (2, len(block)), p=popularity / popularity.sum())
+        second = (first + n_themes * rng.integers(n_topics, size=len(block))) % n_topics
+        shares = rng.dirichlet([6, 3, 2], len(block)).astype(np.float32)
+        blend = shares[:, :1] * topics[first] + shares[:, 1:2] * topics[second] + shares[:, 2:] * topics[third]
+        block[:] = (blend + 0.9 * directions(len(block))) @ rotation
+    return rows, None
+
+
+AWKWARD = ("blobs", "heavy tails", "one huge cluster", "near-duplicates")
+
+
+def awkward(kind, n_rows, n_columns=30):
+    rng = np.random.default_rng(1)
+    rows = rng.standard_normal((n_rows, n_columns), np.float32)
+    if kind == "heavy tails":
+        return rows * rng.lognormal(0, 2, (n_rows, 1)).astype(np.float32)
+    if kind == "one huge cluster":  # a fifth of the rows lie in tight groups of about 20
+        centres = 20 * rng.standard_normal((n_rows // 100, n_columns), np.float32)
+        rows[::5] = rows[::5] / 10 + centres[rng.integers(len(centres), size=n_rows // 5)]
+        return rows
+    blobs = rows + 4 * rng.standard_normal((20, n_columns), np.float32)[rng.integers(20, size=n_rows)]
+    if kind == "near-duplicates":
+        copies = rng.choice(n_rows, min(n_rows // 2, 100_000), replace=False)
+        blobs[copies] = blobs[0] + 1e-4 * rows[copies]
+    return blobs
+
+
 def from_table(path, vectors, labels):
     table = pq.read_table(path)
     return np.array(table[vectors].to_pylist()), table[labels].to_numpy()
 
 
-def worm():
+def from_counts(path, labels):
     import scanpy
 
-    data = scanpy.read_h5ad(REAL / "scrna/worm_neuron_counts.h5ad")
+    data = scanpy.read_h5ad(path)
     scanpy_recipe(data)
-    return data.obsm["X_pca"], data.obs["label"].to_numpy()
+    return data.obsm["X_pca"], data.obs[labels].to_numpy(str)
 
 
 def scanpy_recipe(data):
@@ -142,7 +195,13 @@ MAKERS = {
     "words": words,
     "digits": lambda: from_table(HERE.parent / "examples/digits.parquet", "pixels", "digit"),
     "banking": lambda: from_table(REAL / "text/banking77_minilm.parquet", "embedding", "category"),
-    "worm": worm,
+    "clinc": lambda: from_table(REAL / "text/clinc150_minilm.parquet", "embedding", "label"),
+    "xlmr": lambda: token_vectors("FacebookAI/xlm-roberta-base"),
+    "minilm": lambda: token_vectors("sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"),
+    "documents": documents,
+    "worm": lambda: from_counts(REAL / "scrna/worm_neuron_counts.h5ad", "label"),
+    "embryo": lambda: from_counts(REAL / "scrna/worm_embryo_counts.h5ad", "cell_type"),
+    "mammoth": lambda: (np.load(REAL / "manifold/mammoth.npy"), None),
     "facs": facs,
     "hiv": lambda: (scipy.sparse.load_npz(REAL / "chem/hiv_morgan1024.npz").toarray(), None),
     "roll": roll,

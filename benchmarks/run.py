@@ -1,6 +1,6 @@
 """Time umapcli and its peers as whole processes, in turn. Run it with nothing else running:
 
-    uv run --group bench python benchmarks/run.py [layouts] [features] [jobs] [releases] [--only small,fashion50]
+    uv run --group bench python benchmarks/run.py [layouts] [graphs] [features] [jobs] [releases] [--only NAMES]
 
 It needs GNU time, Debian's dataset-fashion-mnist, and micromamba for `words`. Pictures go to benchmarks/results.
 """
@@ -8,13 +8,14 @@ It needs GNU time, Debian's dataset-fashion-mnist, and micromamba for `words`. P
 import argparse
 
 import features
+import graphs
 import jobs
 import layouts
 import releases
 from inputs import Input
 from measure import RESULTS, UMAPCLI, ours, peer, timed
 
-SUITES = {"layouts": layouts, "features": features, "jobs": jobs, "releases": releases}
+SUITES = {"layouts": layouts, "graphs": graphs, "features": features, "jobs": jobs, "releases": releases}
 
 
 class Options(argparse.Namespace):
@@ -36,9 +37,12 @@ if __name__ == "__main__":
     parser.add_argument("--only", help="names of inputs, features or jobs, between commas")
     parser.add_argument("--repeats", type=int, default=3, help="seeds for each default run")
     parser.add_argument("--all-peers", action="store_true", help="run the slow peers on large inputs too")
-    parser.add_argument("--earlier", help="the umapcli of an earlier install, for the suite `releases`")
+    parser.add_argument(
+        "--earlier", help="the umapcli of an earlier install, for the suites `graphs`, `layouts` and `releases`"
+    )
+    parser.add_argument("--no-peers", action="store_true", help="leave other tools out of the suite `graphs`")
     options = parser.parse_args(namespace=Options())
     RESULTS.mkdir(exist_ok=True)
-    warm_up(with_peers=options.suites != ["releases"])
+    warm_up(with_peers=bool({"layouts", "features", "jobs"} & set(options.suites)))
     for name in options.suites:
         SUITES[name].run(options)

@@ -118,3 +118,10 @@ def shared():
 @pytest.fixture(params=["exact", "cells"])
 def knn(request):
     return "--knn", request.param
+
+
+@pytest.fixture
+def low_cap(monkeypatch):
+    """Small data meets the cap on a search's work, as only large data would."""
+    monkeypatch.setattr("umapcli.stages.neighbors.tuning.CAP_WORDS", 0)
+    monkeypatch.setattr("umapcli.stages.neighbors.tuning.MIN_CAP_PROBES", 2)

@@ -185,20 +185,40 @@ def convert(reals: F32, wholes: I32, as_reals: F32x2, as_wholes: I32x2):
     store_row(as_wholes, 0, lanes.to_int(x))
     store_row(as_wholes, 1, lanes.as_int(x))
     store_row(as_wholes, 2, lanes.splat(lanes.as_int(reals[1]), WIDTH))
-    store_row(as_wholes, 3, lanes.pair_products(x, n))
 
 
-def test_conversions_and_products_of_halves():
+def test_conversions():
     x = floats(0)
     n = integers(0)
     as_reals = np.empty((4, WIDTH), np.float32)
-    as_wholes = np.empty((4, WIDTH), np.int32)
+    as_wholes = np.empty((3, WIDTH), np.int32)
     convert(x, n, as_reals, as_wholes)
     ones = np.ones(WIDTH, np.int8)
     assert_same_bits(as_reals, [n.astype(np.float32), n.view(np.float32), ones * 0.1, ones * n.view(np.float32)[1]])
-    products = x.view(np.int16).astype(np.int32) * n.view(np.int16)
     bits = x.view(np.int32)
-    assert_same_bits(as_wholes, [np.trunc(x), bits, ones * bits[1], products[::2] + products[1::2]])
+    assert_same_bits(as_wholes, [np.trunc(x), bits, ones * bits[1]])
+
+
+N_BYTES = 4 * WIDTH
+
+
+@kernel
+def multiply_bytes(values: I32x2, out: I32):
+    tally = lanes.splat(np.int32(0), WIDTH)
+    for row in range(0, len(values), 2):
+        left = lanes.low_bytes(load(values, row * N_BYTES, N_BYTES))
+        right = lanes.low_bytes(load(values, (row + 1) * N_BYTES, N_BYTES))
+        tally = lanes.add_byte_products(tally, left, right)
+    store(out, 0, lanes.tallied(tally))
+
+
+@pytest.mark.parametrize("lowest", [0, 127])
+def test_products_of_bytes_wrap_around_and_never_saturate(lowest):
+    values = np.random.default_rng(0).integers(lowest, 128, size=(200, N_BYTES), dtype=np.int32)
+    out = np.empty(WIDTH, np.int32)
+    multiply_bytes(values + (5 << 8), out)
+    expected = (values[::2] * values[1::2]).sum(axis=0).reshape(WIDTH, 4).sum(axis=1)
+    assert np.array_equal(out >> 16 & 0xFFFF, expected & 0xFFFF)
 
 
 @kernel

@@ -1,5 +1,7 @@
 """One search spread over `plan`, `graph --shard` and `merge`."""
 
+from pathlib import Path
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -28,8 +30,31 @@ def test_merged_shards_have_the_bytes_of_one_search(cli, table, knn, with_plan, 
     parts = [cli("graph", *search, *plan, "--shard", f"{number}/3", out=f"part{number}.npz") for number in (2, 3, 1)]
     merged = cli("merge", *parts, out="merged.npz")
     assert merged.read_bytes() == cli("graph", *search, out="whole.npz").read_bytes()
-    assert [len(np.load(part)["searched"]) for part in parts] == pytest.approx([996] * 3, abs=2)
+    share_of_rows = "points" if "cells" in knn else "candidates.slots"
+    assert [len(np.load(part)[share_of_rows]) for part in parts] == pytest.approx([998] * 3, abs=3)
     cli("verify", "merged.npz.json", "--rerun")
+
+
+@pytest.mark.usefixtures("low_cap")
+@pytest.mark.parametrize("metric", ["euclidean", "mine.py:taxi"])
+def test_merge_refines_as_one_search_does(cli, metric):
+    Path("mine.py").write_text("import numpy as np\ndef taxi(x, y, scale): return scale * np.abs(x - y).sum()")
+    is_custom = ":" in metric
+    arguments = ("--metric-arg", "scale=2") if is_custom else ()
+    search = (cli.save(normal(N_ROWS, 24)), "--knn", "cells", "--metric", metric, *arguments)
+    parts = [cli("graph", *search, "--shard", f"{number}/5", out=f"part{number}.npz") for number in range(1, 6)]
+    if is_custom:
+        assert f"Pass --metric {metric}" in cli.fails("merge", *parts, "-o", "merged.npz", code=2)
+    merged = cli("merge", *parts, "--metric", metric, out="merged.npz")
+    assert merged.read_bytes() == cli("graph", *search, out="whole.npz").read_bytes()
+    assert cli.record("merged.npz")["parameters"]["n_refinements"] > 0
+    cli("verify", "merged.npz.json", "--rerun", *(("--metric", metric) if is_custom else ()))
+
+
+def test_more_shards_than_cells(cli):
+    search = (cli.save(normal(70, 20)), "--knn", "cells")
+    parts = [cli("graph", *search, "--shard", f"{number}/5", out=f"part{number}.npz") for number in range(1, 6)]
+    assert cli("merge", *parts, out="merged.npz").read_bytes() == cli("graph", *search, out="whole.npz").read_bytes()
 
 
 def test_merge_refuses_missing_repeated_and_foreign_parts(cli, table):

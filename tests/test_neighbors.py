@@ -79,7 +79,8 @@ def test_new_rows_may_use_columns_that_training_lacked(metric):
     queries = fitted.transform(widened(new_rows))
     salts = np.zeros(len(new_rows), np.int32)
     index = build_index(points, Cells.of_runs(np.arange(len(training), dtype=np.int32)))
-    found = best_of(points, queries, salts, index.shortlist(queries, salts, 6).rows(), 5)
+    rows = np.arange(len(new_rows), dtype=np.int32)
+    found = best_of(points, queries, rows, salts, index.shortlist(queries, rows, salts, 6).rows(), 5)
 
     if metric == "jaccard":
         truth = cdist(new_rows > 0, training > 0, metric)

@@ -139,7 +139,9 @@ def test_adjacency_has_scipys_components_and_the_same_edges():
     graph = scipy.sparse.csr_array(upper + upper.T)
     assert adjacency.is_symmetric(Csr.of(graph))
     assert not adjacency.is_symmetric(Csr.of(upper))
-    built = adjacency.build(Csr.of(graph), order=row_numbers(400), originals=row_numbers(400))
+    built = adjacency.build(
+        Csr.of(graph), adjacency.components_of(Csr.of(graph), row_numbers(400)), originals=row_numbers(400)
+    )
     n_components, labels = connected_components(graph)
     components = np.split(built.rows, built.component_starts[1:-1])
     assert [len(set(labels[rows])) for rows in components] == [1] * n_components

@@ -148,8 +148,10 @@ def test_indices_out_of_range_and_wrong_shapes_never_reach_compiled_code(cli, na
         ("model.npz", "partition.members"),
         ("counts-model.npz", "preparation.columns"),
         ("sparse-model.npz", "points.indices"),
-        ("plan.npz", "plan.sample"),
-        ("part.npz", "searched"),
+        ("plan.npz", "plan.held_out.slots"),
+        ("plan.npz", "plan.join.cells.members"),
+        ("part.npz", "candidates.slots"),
+        ("part.npz", "candidates.rows"),
     ],
 )
 def test_one_index_past_the_end_is_refused(cli, name, member):

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from umapcli.numerics import adjacency
 from umapcli.numerics.csr import Csr
-from umapcli.numerics.grouping import offsets
+from umapcli.numerics.grouping import Groups, offsets
 from umapcli.types import Column, JsonDict, Matrix, SparseMatrix, cached_property
 
 # What a matrix is: bare numbers, a table's columns, a single-cell format's cells by genes, or neighbours' distances.
@@ -119,13 +119,18 @@ class Graph:
     lineage: Lineage
 
     @cached_property
+    def components(self) -> Groups:
+        """Of the originals."""
+        return adjacency.components_of(self.edges, self.coarse.order)
+
+    @cached_property
     def adjacency(self) -> adjacency.Adjacency:
-        return adjacency.build(self.edges, self.coarse.order, self.coarse.originals)
+        return adjacency.build(self.edges, self.components, self.coarse.originals)
 
     def without_neighbors(self) -> "Graph":
         """To free their memory."""
         lighter = replace(self, neighbors=None)
-        vars(lighter)["adjacency"] = self.adjacency
+        vars(lighter)["components"] = self.components
         return lighter
 
 

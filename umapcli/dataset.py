@@ -15,7 +15,7 @@ from umapcli.stages.metrics.table import PRECOMPUTED
 from umapcli.types import JsonDict, cached_property
 
 # Raise this when the same data and options would give another graph, so that no stale one is reused.
-ALGORITHM_VERSION = 2
+ALGORITHM_VERSION = 3
 # The graph options that act after the search.
 REWEIGHTING = ("local_connectivity", "set_op_mix_ratio", "target", "target_type", "target_weight")
 # Those that can therefore change when one graph is made from another.
@@ -86,7 +86,11 @@ class Dataset:
         if self.earlier_graph:
             return self.earlier_graph.lineage.parameters | {name: values[name] for name in CHANGEABLE}
         known = {name: values[name] for name in flatten(self.options.select, self.options.graph)}
-        known |= {"use": self.features.selection, **_metric_values(self.metric)}
+        known |= {
+            "use": self.features.selection,
+            "recall": self.options.graph.wanted_recall,
+            **_metric_values(self.metric),
+        }
         if self.metric.source_sha256:
             known["metric_source_sha256"] = self.metric.source_sha256
         return known

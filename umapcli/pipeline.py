@@ -19,6 +19,7 @@ from umapcli.options.groups import GraphOptions, InitOptions, LayoutOptions
 from umapcli.options.values import inherit
 from umapcli.report import Report
 from umapcli.stages import graph, init, layout, neighbors, prepare, transform
+from umapcli.stages.metrics.fitted import MetricSpec
 from umapcli.stages.metrics.table import PRECOMPUTED
 from umapcli.stages.neighbors import IndexedRows, precomputed
 from umapcli.stages.neighbors.plan import Shard, SharedPlan
@@ -147,20 +148,23 @@ class Pipeline:
             self.index = IndexedRows.resume(shared.plan, self.dataset.features.matrix, self.dataset.metric)
 
     def search_shard(self, number: int, count: int) -> Shard:
-        plan = self.index.plan
-        rows = self.dataset.features.rows
-        searched = neighbors.share_of(plan, number, count)
+        index = self.index
+        dataset = self.dataset
+        rows = dataset.features.rows
+        share = neighbors.Share(number, count)
         with self.report.stage("neighbors"):
-            found = neighbors.search_some(self.index, searched, self.dataset.seed, self.findings)
-        shard = Shard(number, count, rows.count, searched, found, self.lineage)
-        return replace(shard, plan=plan, rows=rows, target=self.target) if number == 1 else shard
+            found = neighbors.search_some(index, share, dataset.seed, self.findings)
+        shard = Shard(number, count, rows.count, found, neighbors.points_for_merging(index, share), self.lineage)
+        if number > 1:
+            return shard
+        return replace(
+            shard, plan=index.plan, rows=rows, target=self.target, metric_arguments=dataset.metric.custom_arguments
+        )
 
     def _graph_from_rows(self) -> Graph:
         coarse = self.index.plan.coarse
         with self.report.stage("neighbors"):
-            found = neighbors.search_all(
-                self.index, self.dataset.options.graph.recall, self.dataset.seed, self.findings
-            )
+            found = neighbors.search_all(self.index, self.dataset.seed, self.findings)
         self._let_go("index")
         storage.release_passed(self.dataset.features.matrix, slice(None))
         return self._join(found, coarse)
@@ -198,16 +202,16 @@ class Pipeline:
             vars(self).pop(name, None)
 
 
-def merge(shards: list[Shard], report: Report) -> Graph:
-    """The graph of all the shards of one search, which must be in order."""
+def merge(shards: list[Shard], metric: MetricSpec, report: Report) -> Graph:
+    """The graph of all the shards of one search, which must be in order. The list is emptied, to free their memory."""
     first = shards[0]
     assert first.plan is not None and first.rows is not None
     stored = first.lineage.parameters
-    options = inherit(GraphOptions(), {name: stored[name] for name in (*REWEIGHTING, "recall")})
+    options = inherit(GraphOptions(), {name: stored[name] for name in REWEIGHTING})
     findings = report.branch()
     findings.absorb(stored, first.lineage.diagnostics)
     with report.stage("neighbors"):
-        found = neighbors.merge_shards(first.plan, shards, options.recall, findings)
+        found = neighbors.merge_shards(first.plan, shards, metric, findings)
     built = _build_graph(
         _Searched(found, first.plan.coarse, first.rows, first.target), options, first.lineage, findings
     )

@@ -82,7 +82,7 @@ class UMAP(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         dens_var_shift: float = 0.1,
         precomputed_knn: tuple[Any, ...] | None = None,
         knn: str = "auto",
-        recall: float = 0.95,
+        recall: float | None = None,
         preprocess: str = "auto",
         pca: int | None = None,
         assume: str | None = None,

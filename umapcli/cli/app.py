@@ -8,7 +8,7 @@ import typer
 from umapcli import __version__
 from umapcli.cli.declare import COMMANDS, PlainGroup, Printout, command
 from umapcli.options import commands as takes
-from umapcli.options.groups import CommonOptions, MachineOptions
+from umapcli.options.groups import MachineOptions
 from umapcli.report import Display
 
 HELP_FLAGS = ["-h", "--help"]
@@ -103,7 +103,7 @@ def merge(
     sources: Annotated[
         list[Path], typer.Argument(readable=False, metavar="PART...", help="Every part of one search, in any order.")
     ],
-    options: CommonOptions,
+    options: takes.MergeOptions,
     display: Display,
 ) -> None:
     """Join the parts that `graph --shard` wrote into the graph that one `graph` run would give."""

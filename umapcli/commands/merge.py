@@ -4,16 +4,14 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
-
 from umapcli import pipeline
 from umapcli.commands.graph import claim_archive, difference
+from umapcli.commands.support import metric
 from umapcli.commands.support.job import Job
 from umapcli.errors import InputError, UsageError
 from umapcli.io import stored
-from umapcli.options.groups import CommonOptions
+from umapcli.options.commands import MergeOptions
 from umapcli.report import Display, listed
-from umapcli.stages.neighbors import share_of
 from umapcli.stages.neighbors.plan import Shard
 from umapcli.types import JsonDict
 
@@ -23,22 +21,33 @@ class ShardFile(NamedTuple):
     shard: Shard
 
 
-def merge(sources: list[Path], options: CommonOptions, display: Display) -> JsonDict:
-    if options.output is None:
+def merge(sources: list[Path], options: MergeOptions, display: Display) -> JsonDict:
+    common = options.common
+    if common.output is None:
         raise UsageError("merge needs -o GRAPH.npz.")
-    with Job("merge", options, options, [*sources], display) as job:
-        output = claim_archive(job, options.output)
+    code_files = metric.files_of(options.metric or "", None)
+    with Job("merge", options, common, [*sources, *code_files], display) as job:
+        output = claim_archive(job, common.output)
         with job.report.stage("read"):
-            files = _in_order([ShardFile(path, stored.read_shard(path)) for path in sources])
-            _check_rows(files)
-            for path, shard in files:
-                job.add_file(path, "input", data_sha256=shard.lineage.data_sha256)
-        seed = files[0].shard.lineage.seed
-        if options.seed_or(seed) != seed:
-            raise UsageError(f"The parts were made with seed {seed}. Leave out --seed.")
-        graph = pipeline.merge([file.shard for file in files], job.report)
+            first_path, shards = _read_all(job, sources)
+        lineage = shards[0].lineage
+        if common.seed_or(lineage.seed) != lineage.seed:
+            raise UsageError(f"The parts were made with seed {lineage.seed}. Leave out --seed.")
+        spec = metric.of_stored(first_path, lineage, shards[0].metric_arguments or {}, options.metric)
+        for path, option in code_files.items():
+            job.add_file(path, option)
+        graph = pipeline.merge(shards, spec, job.report)
         job.write(output, "output", partial(stored.write_graph, graph=graph))
-        return job.finish(seed)
+        return job.finish(lineage.seed)
+
+
+def _read_all(job: Job, sources: list[Path]) -> tuple[Path, list[Shard]]:
+    """The first part's path, and all the parts in order."""
+    files = _in_order([ShardFile(path, stored.read_shard(path)) for path in sources])
+    _check_rows(files)
+    for path, shard in files:
+        job.add_file(path, "input", data_sha256=shard.lineage.data_sha256)
+    return files[0].path, [file.shard for file in files]
 
 
 def _in_order(files: list[ShardFile]) -> list[ShardFile]:
@@ -78,7 +87,5 @@ def _check_rows(files: list[ShardFile]) -> None:
     plan = files[0].shard.plan
     assert plan is not None
     for path, shard in files:
-        expected = share_of(plan, shard.number, shard.count)
-        fits = shard.n_rows == len(plan.salts) and shard.neighbors.k == plan.k
-        if not (fits and np.array_equal(shard.searched, expected)):
+        if not plan.expects(shard):
             raise InputError(f"{path}: does not hold the rows that part 1 expects of it. Run its shard again.")

@@ -3,25 +3,20 @@
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-
 from umapcli import runtime
 from umapcli.artifacts import Coordinates, Features
 from umapcli.columns import arrow
 from umapcli.commands.support import dataset, metric
 from umapcli.commands.support.destination import Destination, check_output
 from umapcli.commands.support.job import Job, default_path
-from umapcli.errors import InputError, UsageError, unnamed_code
+from umapcli.errors import UsageError
 from umapcli.io import reading, stored
 from umapcli.io.results import Results
 from umapcli.io.source import MatrixRequest, Source
 from umapcli.options.commands import TransformOptions
-from umapcli.options.declaring import is_custom_metric
 from umapcli.options.reading import SelectOptions
 from umapcli.options.values import inherit
 from umapcli.report import Display
-from umapcli.stages.metrics.fitted import MetricSpec
-from umapcli.stages.metrics.resolve import Arguments
 from umapcli.stages.transform import place
 from umapcli.stages.transform.model import Model
 from umapcli.stages.validate import ABOUT_DISTANCES
@@ -39,7 +34,7 @@ def transform(path: Path, options: TransformOptions, display: Display) -> JsonDi
         output = job.claim_output(default_path(path, "parquet"))
         with job.report.stage("read"):
             model = stored.read_model(options.model)
-            spec = _metric_of(model, options)
+            spec = metric.of_stored(options.model, model.lineage, model.metric_arguments, options.metric)
             source = reading.open_source(path, _selection(model, options.select))
             features = _read_new_rows(job, source, model)
             job.add_file(options.model, "model", data_sha256=model.lineage.data_sha256)
@@ -84,25 +79,3 @@ def _read_new_rows(job: Job, source: Source, model: Model) -> Features:
             f"The model was fitted on an embedding: {features.selection} must be in the training file's basis."
         )
     return features
-
-
-def _metric_of(model: Model, options: TransformOptions) -> MetricSpec:
-    """A model only names its custom metric. The code is loaded when the command line names it too."""
-    name = model.lineage.parameters["metric"]
-    if not is_custom_metric(name):
-        if options.metric and metric.resolve(options.metric, None).name != name:
-            raise UsageError(f"{options.model} was fitted with --metric {name}. Leave out --metric.")
-        return MetricSpec(name, {})
-    if not (options.metric and is_custom_metric(options.metric)):
-        raise unnamed_code(options.model, name)
-    spec = metric.load_custom(options.metric, _metric_arguments(model))
-    if not metric.is_the_one_in(model.lineage, spec):
-        raise InputError(
-            f"{options.model}: was fitted with other code than {options.metric}. Restore that file, or fit again."
-        )
-    return spec
-
-
-def _metric_arguments(model: Model) -> Arguments:
-    stored_values = model.metric_arguments.items()
-    return {name: np.array(value) if isinstance(value, list) else value for name, value in stored_values}

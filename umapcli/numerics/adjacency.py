@@ -33,9 +33,7 @@ class Adjacency:
         return len(self.rows) - int((np.diff(self.component_starts) == 1).sum())
 
 
-def build(graph: Csr, order: NDArray[np.int32], originals: NDArray[np.int32]) -> Adjacency:
-    """`order` lists the originals with neighbours close together, and is kept within each component."""
-    components = _components(graph, order)
+def build(graph: Csr, components: Groups, originals: NDArray[np.int32]) -> Adjacency:
     rows = components.members
     has_copies = len(rows) < len(originals)
     vertices = np.full(len(originals), -1, np.int32)
@@ -58,8 +56,8 @@ def build(graph: Csr, order: NDArray[np.int32], originals: NDArray[np.int32]) ->
     )
 
 
-def _components(graph: Csr, order: NDArray[np.int32]) -> Groups:
-    """The rows of `order`, by connected component. Rows without edges come last."""
+def components_of(graph: Csr, order: NDArray[np.int32]) -> Groups:
+    """The rows of `order`, by connected component, and in that order within each. Rows without edges come last."""
     n_rows = len(graph.indptr) - 1
     parents = row_numbers(n_rows)
     _join_components.over(len(order), graph, order, parents, grain=GRAIN)

@@ -51,15 +51,25 @@ def exp2(x: Lanes) -> Lanes:
 
 
 @helper
-def rough_power(x: Lanes, exponent: float) -> Lanes:
-    """x**exponent within 0.1%, from minimax polynomials. The result must lie within float32's normal range."""
+def rough_log2(x: Lanes) -> Lanes:
+    """Within 0.0007, from a minimax polynomial."""
     whole, mantissa = split_exponent(x)
     t = mantissa - 1
-    y = exponent * (whole + t * (1.4451522 + t * (-0.7540813 + t * 0.4450693)))
-    rounded = y + ROUNDER
-    t = y - (rounded - ROUNDER)
+    return whole + t * (1.4451522 + t * (-0.7540813 + t * 0.4450693))
+
+
+@helper
+def rough_exp2(x: Lanes) -> Lanes:
+    """Within 0.02%, from a minimax polynomial. The result must lie within float32's normal range."""
+    rounded = x + ROUNDER
+    t = x - (rounded - ROUNDER)
     mantissa = 1 + t * (0.6932829 + t * (0.2422110 + t * 0.0550089))
     return _times_power_of_two(mantissa, rounded)
+
+
+@helper
+def rough_power(x: Lanes, exponent: float) -> Lanes:
+    return rough_exp2(exponent * rough_log2(x))
 
 
 @helper

@@ -5,8 +5,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from umapcli.numerics.jit import I32, I64, F32x2, F64x2, kernel
+from umapcli.numerics import parallel, storage
+from umapcli.numerics.jit import I32, I64, F32x2, F64x2, I32x2, I64x2, kernel
 
+LABELS_PER_TASK = 1 << 16
 GROUPS_PER_TASK = 8
 
 
@@ -18,13 +20,25 @@ class Groups(NamedTuple):
     def sizes(self) -> NDArray[np.int64]:
         return np.diff(self.starts)
 
+    def some(self, groups: slice) -> "Groups":
+        """A run of the groups. Their members stay where they are."""
+        return Groups(self.starts[groups.start : groups.stop + 1], self.members)
+
 
 def group_by(labels: NDArray[np.int32], n_groups: int, items: NDArray[np.int32]) -> Groups:
-    """Each group's items, in their given order. An item with a negative label is in no group."""
-    starts = np.zeros(n_groups + 2, np.int64)
-    members = np.empty(len(labels), np.int32)
-    _counting_sort(labels, items, starts, members)
-    return Groups(starts=starts[:-1], members=members[: starts[-1]])
+    """Each group's items, in their given order. An item has one label, or a row of them; a negative one is ignored.
+
+    This is a counting sort, in which each thread has a block of the items and counts of its own.
+    """
+    table = labels if labels.ndim == 2 else labels[:, None]
+    n_blocks = max(1, min(parallel.thread_count(), table.size // max(LABELS_PER_TASK, n_groups)))
+    counts = np.zeros((n_blocks, n_groups), np.int64)
+    _counting_sort.over(n_blocks, table, items, counts, items[:0], grain=1)
+    starts = offsets(counts.sum(axis=0))
+    cursors = starts[:-1] + counts.cumsum(axis=0) - counts
+    members = storage.allocate((starts[-1],), np.int32)
+    _counting_sort.over(n_blocks, table, items, cursors, members, grain=1)
+    return Groups(starts, members)
 
 
 def offsets(counts: NDArray) -> NDArray[np.int64]:
@@ -45,17 +59,17 @@ def evenly_spaced(count: int, at_most: int) -> NDArray[np.int64]:
 
 
 @kernel
-def _counting_sort(labels: I32, items: I32, starts: I64, members: I32) -> None:
-    """Group g is counted at g + 2 and filled from a cursor at g + 1, which so ends as the next group's start."""
-    for at in range(len(labels)):
-        if labels[at] >= 0:
-            starts[labels[at] + 2] += 1
-    for group in range(2, len(starts)):
-        starts[group] += starts[group - 1]
-    for at in range(len(labels)):
-        if labels[at] >= 0:
-            members[starts[labels[at] + 1]] = items[at]
-            starts[labels[at] + 1] += 1
+def _counting_sort(labels: I32x2, items: I32, cursors: I64x2, members: I32, first: int, last: int) -> None:
+    """Advance a cursor for each label, writing the item there unless `members` is empty."""
+    n_blocks = len(cursors)
+    for block in range(first, last):
+        for at in range(len(labels) * block // n_blocks, len(labels) * (block + 1) // n_blocks):
+            for column in range(labels.shape[1]):
+                label = labels[at, column]
+                if label >= 0:
+                    if len(members):
+                        members[cursors[block, label]] = items[at]
+                    cursors[block, label] += 1
 
 
 def group_means(rows: NDArray[np.float32], groups: Groups) -> NDArray[np.float64]:

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from umapcli.numerics.csr import Csr
 from umapcli.numerics.elementary import WIDTH
-from umapcli.numerics.jit import F32x2, F64x2, helper, kernel
-from umapcli.numerics.jit.lanes import element, load_some, splat, store_some
+from umapcli.numerics.jit import F32, F32x2, F64x2, helper, kernel
+from umapcli.numerics.jit.lanes import element, load, load_some, splat, store_some
 from umapcli.types import Matrix
 
 # A transposed product is summed in at most this many stripes of rows, whose partial sums must fit in memory.
@@ -41,16 +41,22 @@ class Eigensystem(NamedTuple):
 
 def multiply(matrix: Matrix, right: NDArray) -> NDArray[np.float32]:
     """matrix @ right, for a tall float32 matrix, dense or CSR."""
-    right = np.ascontiguousarray(right, np.float32)
     if matrix.shape[1] != len(right):
         raise ValueError(f"cannot multiply {matrix.shape} by {right.shape}")
     out = np.empty((matrix.shape[0], right.shape[1]), np.float32)
     grain = 1 + OPERATIONS_PER_TASK * len(out) // max(matrix.size * right.shape[1], 1)
     if isinstance(matrix, np.ndarray):
-        _dense_times.over(len(out), matrix, right, out, grain=grain)
+        _dense_times.over(len(out), matrix, _with_overhang(right), out, grain=grain)
     else:
-        _sparse_times.over(len(out), Csr.of(matrix), right, out, grain=grain)
+        _sparse_times.over(len(out), Csr.of(matrix), _with_overhang(right), out, grain=grain)
     return out
+
+
+def _with_overhang(matrix: NDArray) -> NDArray[np.float32]:
+    """Flat, and with room to read whole lanes from any of its values on. Kernels drop the surplus lanes."""
+    flat = np.zeros(matrix.size + WIDTH, np.float32)
+    flat[: matrix.size].reshape(matrix.shape)[:] = matrix
+    return flat
 
 
 def multiply_transposed(matrix: Matrix, right: NDArray[np.float32]) -> NDArray[np.float64]:
@@ -130,8 +136,9 @@ def _add_multiple(out: F32x2, at: int, factor: float, right: F32x2, row: int) ->
 
 
 @kernel
-def _dense_times(matrix: F32x2, right: F32x2, out: F32x2, first: int, last: int) -> None:
-    inner, width = right.shape
+def _dense_times(matrix: F32x2, right: F32, out: F32x2, first: int, last: int) -> None:
+    inner = matrix.shape[1]
+    width = out.shape[1]
     for row0 in range(first, last, 4):  # four rows at once, to overlap their chains of additions
         row1 = min(row0 + 1, last - 1)
         row2 = min(row0 + 2, last - 1)
@@ -139,7 +146,7 @@ def _dense_times(matrix: F32x2, right: F32x2, out: F32x2, first: int, last: int)
         for column in range(0, width, WIDTH):
             sums0 = sums1 = sums2 = sums3 = splat(0.0, WIDTH)
             for at in range(inner):
-                factors = load_some(right, at * width + column, width - column, WIDTH)
+                factors = load(right, at * width + column, WIDTH)
                 sums0 += element(matrix, row0 * inner + at) * factors
                 sums1 += element(matrix, row1 * inner + at) * factors
                 sums2 += element(matrix, row2 * inner + at) * factors
@@ -151,13 +158,13 @@ def _dense_times(matrix: F32x2, right: F32x2, out: F32x2, first: int, last: int)
 
 
 @kernel
-def _sparse_times(matrix: Csr, right: F32x2, out: F32x2, first: int, last: int) -> None:
-    width = right.shape[1]
+def _sparse_times(matrix: Csr, right: F32, out: F32x2, first: int, last: int) -> None:
+    width = out.shape[1]
     for row in range(first, last):
         for column in range(0, width, WIDTH):
             sums = splat(0.0, WIDTH)
             for at in range(matrix.indptr[row], matrix.indptr[row + 1]):
-                factors = load_some(right, element(matrix.indices, at) * width + column, width - column, WIDTH)
+                factors = load(right, element(matrix.indices, at) * width + column, WIDTH)
                 sums += element(matrix.data, at) * factors
             store_some(out, row * width + column, width - column, sums)
 
@@ -175,7 +182,8 @@ def _dense_transposed_times(matrix: F32x2, right: F32x2, partial: F32x2, first: 
                     at = (stripe * n_columns + inner) * width + column
                     sums = load_some(partial, at, width - column, WIDTH)
                     for row in range(top, min(top + ROWS_PER_PASS, stop)):
-                        factors = load_some(right, row * width + column, width - column, WIDTH)
+                        start_of_row = row * width + column  # lanes past its end are dropped when the sums are stored
+                        factors = load_some(right, start_of_row, right.size - start_of_row, WIDTH)
                         sums += element(matrix, row * n_columns + inner) * factors
                     store_some(partial, at, width - column, sums)
 

@@ -120,6 +120,14 @@ class PlanOptions(Options):
 
 
 @dataclass(frozen=True, kw_only=True)
+class MergeOptions(Options):
+    metric: Annotated[
+        str | None, Option("Graph", "The custom metric that the parts were searched with, if any.", "FILE.py:FUNC")
+    ] = None
+    common: CommonOptions
+
+
+@dataclass(frozen=True, kw_only=True)
 class TransformOptions(Options):
     model: Annotated[Path | None, Option("Files", "The model that `run --model` wrote. Required.", "PATH")] = None
     metric: Annotated[
@@ -291,7 +299,7 @@ COMMAND_OPTIONS: dict[str, type[Options]] = {
     "layout": LayoutCommandOptions,
     "transform": TransformOptions,
     "plan": PlanOptions,
-    "merge": CommonOptions,
+    "merge": MergeOptions,
     "batch": BatchOptions,
     "verify": VerifyOptions,
     "warmup": MachineOptions,

@@ -21,6 +21,7 @@ MAX_THREADS = 1024
 INIT_METHODS = ("spectral", "pca", "random")
 SIZE = re.compile(r"(?P<number>\d+(\.\d*)?) ?(?P<unit>[KMGT]?)(I?B)?")
 SIZE_UNITS = {"": 1, "K": 1 << 10, "M": 1 << 20, "G": 1 << 30, "T": 1 << 40}
+USUAL_RECALL = 0.95
 LOGNORM_OPTIONS = ("n_top_genes", "min_cells")
 # Merely giving one of these can choose the preprocessing, or be refused by it.
 TELLING_OPTIONS = {"cofactor", *LOGNORM_OPTIONS}
@@ -82,8 +83,14 @@ class GraphOptions(Options):
         Option("Graph", "The neighbour search: auto, exact, cells or pynndescent.", "METHOD"),
     ] = "auto"
     recall: Annotated[
-        float, Option("Graph", "The share of true neighbours to aim for, under a work cap.", "X", bounds=(0.01, 1))
-    ] = 0.95
+        float | None,
+        Option(
+            "Graph",
+            f"The share of true neighbours to find. By default {USUAL_RECALL}, under a lower cap on the work.",
+            "X",
+            bounds=(0.01, 1),
+        ),
+    ] = None
     local_connectivity: Annotated[
         float, Option("Graph", "Neighbours taken as certainly connected.", "X", bounds=(0, MAX_NEIGHBORS))
     ] = 1.0
@@ -100,6 +107,10 @@ class GraphOptions(Options):
 
     def check(self) -> None:
         split_pairs("--metric-arg", self.metric_arg)
+
+    @property
+    def wanted_recall(self) -> float:
+        return USUAL_RECALL if self.recall is None else self.recall
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,12 +9,14 @@ from numpy.typing import NDArray
 from umapcli.errors import DataError
 from umapcli.numerics import parallel, pca, storage
 from umapcli.numerics.grouping import evenly_spaced, row_numbers
+from umapcli.report import Display, Report
 from umapcli.stages.metrics import wide
 from umapcli.stages.metrics.families import BIT_FAMILIES
 from umapcli.stages.metrics.fitted import MetricSpec, fit_metric
 from umapcli.stages.metrics.table import PRECOMPUTED, unpack_bits
-from umapcli.stages.neighbors import cells, duplicates, finder
+from umapcli.stages.neighbors import duplicates, finder, join, refinement, tuning
 from umapcli.stages.neighbors.rescore import pair_scores
+from umapcli.stages.neighbors.shortlist import Shortlist
 from umapcli.stages.prepare import recipes
 from umapcli.types import Matrix, cached_property
 
@@ -68,7 +70,7 @@ class MetricGeometry(Geometry):
         others = np.broadcast_to(others.astype(np.int32, copy=False), distances.shape)
 
         def measure(block: slice) -> None:
-            scores = pair_scores(self.points, self.points.rows[rows[block]], others[block].copy())
+            scores = pair_scores(self.points, self.points.rows, rows[block].astype(np.int32), others[block].copy())
             distances[block] = self._distances(scores)
 
         block_rows = 1 + BLOCK_VALUES // (others.shape[1] + self.points.words_per_row)
@@ -76,25 +78,19 @@ class MetricGeometry(Geometry):
         return distances
 
     def nearest(self, rows: NDArray, k: int) -> Nearest:
-        indices, scores = self._finder_of(k).truth(self._exact_index, np.asarray(rows, np.int32))
+        indices, scores = self._finder_of(k).exactly(row_numbers(self.count), np.asarray(rows, np.int32))
         return Nearest(indices, self._distances(scores))
 
     def nearest_of_all(self, k: int) -> Nearest:
         if finder.choose_method(self.points, self.count) != "cells":
             return super().nearest_of_all(k)
         search = self._finder_of(k)
-        index = self._approximate_index(search)
-        order = cells.locality_order(index)
-        indices = np.empty((self.count, k), np.int32)
-        distances = np.empty((self.count, k), np.float32)
-
-        def fill(batch: slice) -> None:
-            rows = order[batch]
-            indices[rows], scores = search.through(index, rows)
-            distances[rows] = self._distances(scores)
-
-        search.in_batches(fill, self.count)
-        return Nearest(indices, distances)
+        planned = tuning.tune(search, row_numbers(self.count), tuning.Aim(RECALL), np.random.default_rng(0)).join
+        best = Shortlist.empty(self._salts[planned.cells.members], finder.shortlist_length(k))
+        join.scan(self.points, planned, best, join.Share(), Report(Display()))
+        refinement.settle(self.points, planned, best)
+        indices, scores = finder.first_of(best, planned.cells.slots(self.count), k)
+        return Nearest(indices, storage.map_rows(self._distances, scores))
 
     def vectors(self, rows: NDArray) -> NDArray[np.float32]:
         if self.points.function:
@@ -111,21 +107,9 @@ class MetricGeometry(Geometry):
     def _finder_of(self, k: int) -> finder.NeighborFinder:
         return finder.NeighborFinder(self.points, self._salts, k + 1)  # its k counts the row itself
 
-    def _approximate_index(self, search: finder.NeighborFinder) -> cells.CellIndex:
-        """It probes enough cells to reach RECALL on a sample."""
-        clustered = cells.cluster(self.points, row_numbers(self.count), np.random.default_rng(0))
-        index = cells.build_index(self.points, clustered)
-        sample = evenly_spaced(self.count, cells.SAMPLE_SIZE).astype(np.int32)
-        true_neighbors, _ = search.truth(index, sample)
-        return cells.plan_probes(index, self.points.rows[sample], true_neighbors, RECALL)
-
     @cached_property
     def _salts(self) -> NDArray[np.int32]:
         return duplicates.hash_rows(self.points).salts
-
-    @cached_property
-    def _exact_index(self) -> cells.CellIndex:
-        return cells.build_index(self.points, cells.Cells.of_runs(row_numbers(self.count)))
 
 
 class PrecomputedGeometry(Geometry):

@@ -11,12 +11,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from umapcli.artifacts import Lineage
-from umapcli.errors import InputError, UsageError
+from umapcli.errors import InputError, UsageError, unnamed_code
 from umapcli.io.arrays import npy
 from umapcli.io.formats import translating
 from umapcli.options.declaring import is_custom_metric, split_pairs
 from umapcli.stages.metrics.fitted import MetricSpec
 from umapcli.stages.metrics.resolve import Arguments, built_in, custom
+from umapcli.types import JsonDict
 
 
 def resolve(name: str, items: list[str] | None) -> MetricSpec:
@@ -45,6 +46,23 @@ def load_custom(name: str, arguments: Arguments) -> MetricSpec:
     source = Path(file).read_bytes() if file else name.encode()
     label = f"{Path(module_name).name}:{function_name}"
     return custom(label, function, arguments, hashlib.sha256(source).hexdigest())
+
+
+def of_stored(path: Path, lineage: Lineage, arguments: JsonDict, named: str | None) -> MetricSpec:
+    """A file only names its custom metric. The code is loaded when the command line names it too."""
+    name = lineage.parameters["metric"]
+    if not is_custom_metric(name):
+        if named and resolve(named, None).name != name:
+            raise UsageError(f"{path} was fitted with --metric {name}. Leave out --metric.")
+        return MetricSpec(name, {})
+    if not (named and is_custom_metric(named)):
+        raise unnamed_code(path, name)
+    spec = load_custom(
+        named, {key: np.array(value) if isinstance(value, list) else value for key, value in arguments.items()}
+    )
+    if not is_the_one_in(lineage, spec):
+        raise InputError(f"{path}: was fitted with other code than {named}. Restore that file, or fit again.")
+    return spec
 
 
 def is_the_one_in(lineage: Lineage, custom_metric: MetricSpec) -> bool:

@@ -29,8 +29,8 @@ class Maker(NamedTuple):
 MAKERS = {
     "Graph": Maker("graph", "`umapcli graph` or `umapcli merge`"),
     "Model": Maker("model", "`umapcli run --model`"),
-    "Part": Maker("part of a graph", "`umapcli graph --shard`"),
-    "SharedPlan": Maker("plan", "`umapcli plan`"),
+    "Shard": Maker("part of a graph", "`umapcli graph --shard`"),
+    "ShardPlan": Maker("plan", "`umapcli plan`"),
 }
 
 
@@ -76,7 +76,7 @@ def _read(path: Path, kind: type[Artifact]) -> Artifact:
         return archive.read(path)
     maker = MAKERS[wanted]
     fact = f"holds a {MAKERS[found].noun}, not" if found in MAKERS else "is not"
-    raise InputError(f"{path}: {fact} a {maker.noun} of umapcli's. Make one with {maker.command}.")
+    raise InputError(f"{path}: {fact} a {maker.noun} that this umapcli reads. Make one with {maker.command}.")
 
 
 def _members_for_scipy(graph: Graph) -> dict[str, NDArray]:

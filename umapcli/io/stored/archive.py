@@ -30,7 +30,8 @@ from umapcli.numerics.csr import Csr
 from umapcli.numerics.pca import Projection
 from umapcli.stages.metrics.fitted import FittedMetric
 from umapcli.stages.neighbors.cells import Cells
-from umapcli.stages.neighbors.plan import SearchPlan, Shard, SharedPlan
+from umapcli.stages.neighbors.join import Join, Sample
+from umapcli.stages.neighbors.plan import Candidates, SearchPlan, Shard, SharedPlan
 from umapcli.stages.prepare.recipes import Preparation
 from umapcli.stages.transform.model import Model
 from umapcli.types import JsonDict
@@ -45,22 +46,25 @@ TYPES: dict[str, type] = {
     "Model": Model,
     "Neighbors": Neighbors,
     "Outline": CoarseStructure,
-    "Part": Shard,
     "Partition": Cells,
-    "Plan": SearchPlan,
     "Preparation": Preparation,
     "Projection": Projection,
     "Rows": Rows,
-    "SharedPlan": SharedPlan,
     "Space": FittedMetric,
     "Target": Target,
+    # Plans and shards belong to one release. When these change, rename the two that head a file.
+    "Candidates": Candidates,
+    "Join": Join,
+    "Sample": Sample,
+    "SearchPlan": SearchPlan,
+    "Shard": Shard,
+    "ShardPlan": SharedPlan,
 }
 TYPE_NAMES = {kind: name for name, kind in TYPES.items()}
 # The fields that the format calls by another name.
 STORED_FIELDS: dict[type, dict[str, str]] = {
     Graph: {"coarse": "outline"},
     Model: {"metric": "space", "cells": "partition"},
-    SearchPlan: {"metric": "space", "coarse": "outline", "cells": "partition"},
 }
 MANIFEST = "umapcli"
 VERSION_MEMBER = "format_version"

@@ -37,11 +37,13 @@ from umapcli.options.values import inherit
 from umapcli.stages.metrics.fitted import FittedMetric
 from umapcli.stages.metrics.table import METRICS
 from umapcli.stages.neighbors.cells import Cells
-from umapcli.stages.neighbors.plan import SearchPlan, Shard
+from umapcli.stages.neighbors.join import Join, Sample
+from umapcli.stages.neighbors.plan import Candidates, SearchPlan, Shard
+from umapcli.stages.neighbors.shortlist import whole_lanes
 from umapcli.stages.neighbors.sketch import SKETCH_WIDTH
 from umapcli.stages.prepare.recipes import Preparation
 from umapcli.stages.transform.model import Model
-from umapcli.types import Matrix
+from umapcli.types import JsonDict, Matrix
 
 DIGEST = re.compile("[0-9a-f]{64}")
 # What later stages take from a lineage.
@@ -91,7 +93,7 @@ def check_graph(graph: Graph) -> None:
     n_rows = graph.rows.count
     _check_coarse_structure(graph.coarse, n_rows)
     _check_edges(graph.edges, n_rows)
-    _check_neighbors(graph.neighbors, n_rows, n_rows)
+    _check_neighbors(graph.neighbors, n_rows)
     for name in NEEDED_DIAGNOSTICS:
         require(name in graph.lineage.diagnostics, name)
 
@@ -112,7 +114,7 @@ def check_model(model: Model) -> None:
     require(n_rows > 0 and model.coordinates.shape[1] <= MAX_COMPONENTS, "coordinates")
     check_finite(model.spacing, "spacing", np.float32, (n_rows,))
     check_positive(model.far_above, "far_above")
-    _check_metric_source(model)
+    _check_metric_source(model.lineage, model.metric, model.metric_arguments)
 
 
 def check_plan(plan: SearchPlan) -> None:
@@ -121,30 +123,33 @@ def check_plan(plan: SearchPlan) -> None:
     n_rows = len(plan.salts)
     require(plan.method in SEARCHES, "method")
     check_integer(plan.k, "k", lowest=1, highest=min(n_rows, MAX_NEIGHBORS))
-    check_row_numbers(plan.sample, "sample", n_rows)
-    check_array(plan.sample_distances, "sample_distances", np.float32, (len(plan.sample), plan.k - 1))
+    check_positive(plan.recall, "recall")
     _check_metric(plan.metric)
     _check_preparation(plan.preparation, ANY, plan.metric.n_features)
     _check_coarse_structure(plan.coarse, n_rows)
-    _check_cells(plan.cells, n_rows, ANY)
-    if plan.cells.centres is not None:
-        _check_points(plan.cells.centres, plan.metric)
-    searched = plan.coarse.order[: len(plan.cells.members)]
-    require(np.array_equal(np.sort(searched), np.sort(plan.cells.members)), "members")
+    _check_join(plan.join, n_rows, plan.k)
+    cells = plan.join.cells
+    _check_sample(plan.held_out, len(cells.members), plan.k)
+    require((cells.centres is not None) == (plan.method == "cells"), "centres")
+    if cells.centres is not None:
+        _check_points(cells.centres, plan.metric)
+    require(np.array_equal(plan.coarse.order[: len(cells.members)], cells.members), "members")
 
 
 def check_shard(shard: Shard) -> None:
     check_integer(shard.count, "count", lowest=1, highest=MAX_SHARDS)
     check_integer(shard.number, "number", lowest=1, highest=shard.count)
     check_integer(shard.n_rows, "n_rows", lowest=1)
-    check_row_numbers(shard.searched, "searched", shard.n_rows)
-    _check_neighbors(shard.neighbors, len(shard.searched), shard.n_rows)
+    _check_candidates(shard.candidates, shard.n_rows)
+    if shard.points is not None:
+        check_array(shard.points, "points", np.float32, (ANY, ANY))
     if shard.number > 1:
         return
     if shard.plan is None or shard.rows is None:
         raise ValueError("the first part lacks its plan or its rows")
     check_plan(shard.plan)
     _check_rows(shard.rows)
+    _check_metric_source(shard.lineage, shard.plan.metric, shard.metric_arguments)
     require(len(shard.plan.salts) == shard.rows.count == shard.n_rows, "rows")
     if shard.target is not None:
         check_type(shard.target, "target", Target)
@@ -193,10 +198,10 @@ def _check_offsets(offsets: NDArray, name: str, n_groups: int, n_members: int) -
     require(checked_indptr(offsets, n_groups, n_members)[-1] == n_members, name)
 
 
-def _check_neighbors(neighbors: Neighbors | None, n_lists: int, n_rows: int) -> None:
+def _check_neighbors(neighbors: Neighbors | None, n_rows: int) -> None:
     if not isinstance(neighbors, Neighbors):
         raise ValueError("it has no neighbour lists")
-    check_array(neighbors.indices, "knn_indices", np.int32, (n_lists, ANY))
+    check_array(neighbors.indices, "knn_indices", np.int32, (n_rows, ANY))
     check_array(neighbors.distances, "knn_distances", np.float32, neighbors.indices.shape)
     check_indices(neighbors.indices, n_rows, "knn_indices", lowest=-1)
     require(1 <= neighbors.k <= MAX_NEIGHBORS, "knn_indices")
@@ -226,6 +231,37 @@ def _check_cells(cells: Cells, n_rows: int, width: int | None) -> None:
     else:
         check_array(cells.centres, "centres", np.float32, (n_cells, width))
         require(cells.n_probes <= n_cells, "n_probes")
+
+
+def _check_join(join: Join, n_rows: int, k: int) -> None:
+    check_type(join, "join", Join)
+    cells = join.cells
+    _check_cells(cells, n_rows, ANY)
+    _check_sample(join.tuning, len(cells.members), k)
+    check_type(join.goal, "goal", float)
+    check_integer(join.max_passes, "max_passes", lowest=0)
+    check_array(join.probes, "probes", np.int32, (0 if cells.centres is None else len(cells.members), ANY))
+    if cells.centres is not None:
+        width = join.probes.shape[1]
+        require(len(cells.members) > 0 and 0 < width == whole_lanes(width), "probes")
+        check_indices(join.probes, cells.count, "probes", lowest=-1)
+        require(np.array_equal(join.probes[:, 0], row_numbers(cells.count).repeat(cells.groups.sizes)), "probes")
+
+
+def _check_sample(sample: Sample, n_members: int, k: int) -> None:
+    check_type(sample, "sample", Sample)
+    check_row_numbers(sample.slots, "sample", n_members)
+    check_array(sample.scores, "sample", np.float32, (len(sample.slots), k - 1))
+    require(sample.scores.min(initial=0) >= 0, "sample")
+
+
+def _check_candidates(candidates: Candidates, n_rows: int) -> None:
+    check_type(candidates, "candidates", Candidates)
+    check_row_numbers(candidates.slots, "slots", n_rows)
+    check_array(candidates.rows, "candidates", np.int32, (len(candidates.slots), ANY))
+    check_indices(candidates.rows, n_rows, "candidates", lowest=-1)
+    check_array(candidates.scores, "scores", np.float32, candidates.rows.shape)
+    require(candidates.scores.min(initial=0) >= 0, "scores")
 
 
 def _check_preparation(preparation: Preparation, n_features: int | None, n_prepared: int) -> None:
@@ -301,12 +337,12 @@ def _check_points(points: Matrix, metric: FittedMetric) -> None:
     require(trial.shape[1] == width, "points")
 
 
-def _check_metric_source(model: Model) -> None:
+def _check_metric_source(lineage: Lineage, metric: FittedMetric, arguments: JsonDict | None) -> None:
     """A custom metric comes with the digest of its code, and with arguments that are numbers."""
-    parameters = model.lineage.parameters
+    parameters = lineage.parameters
     is_custom = is_custom_metric(parameters["metric"])
-    require(is_custom == is_custom_metric(model.metric.metric), "metric")
+    require(is_custom == is_custom_metric(metric.metric), "metric")
     require("metric_source_sha256" in parameters if is_custom else parameters["metric"] in METRICS, "metric")
-    check_type(model.metric_arguments, "metric_arguments", dict)
-    for name, value in model.metric_arguments.items():
+    check_type(arguments, "metric_arguments", dict)
+    for name, value in (arguments or {}).items():
         require(np.array(value).dtype.kind in "biuf", name)

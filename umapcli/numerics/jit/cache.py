@@ -22,7 +22,7 @@ __all__ = ["compiled", "compiler_version", "cpu", "folder_holding", "read", "wri
 
 CHECKSUM_BYTES = hashlib.sha256().digest_size
 # The modules of this package that shape machine code.
-COMPILER_MODULES = ("callsite", "compiler", "frontend", "lanes", "lowering", "signature", "target")
+COMPILER_MODULES = ("byte_lowering", "callsite", "compiler", "frontend", "lanes", "lowering", "signature", "target")
 
 # For the record of a run: the kernels that were compiled for this process, and the numba behind the last one loaded.
 compiled: list[str] = []

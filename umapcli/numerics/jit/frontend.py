@@ -20,7 +20,7 @@ from numba.core.compiler_machinery import PassManager
 from numba.core.typing import Signature, templates
 from numba.extending import lower_builtin
 
-from umapcli.numerics.jit import lowering, target  # noqa: F401  (importing `lowering` teaches numba the lanes)
+from umapcli.numerics.jit import byte_lowering, lowering, target  # noqa: F401  (the first two teach numba the lanes)
 from umapcli.numerics.jit.fingerprint import fingerprint
 
 FLAGS = {

@@ -7,7 +7,7 @@ from typing import TypeVar
 from umapcli.numerics import parallel
 from umapcli.numerics.jit import loader, target
 from umapcli.numerics.jit.declarations import HELPERS, KERNELS, KernelSource
-from umapcli.numerics.jit.signature import c_types, fields_of, flatten
+from umapcli.numerics.jit.signature import c_types, fields_of, flatten, parameters_of
 
 Function = TypeVar("Function", bound=Callable)
 Key = TypeVar("Key", bound=Hashable)
@@ -21,7 +21,7 @@ class Kernel(KernelSource):
         KERNELS.append(self)
 
     def __call__(self, *arguments: object) -> None:
-        flat = flatten(fields_of(self.function), arguments)
+        flat = flatten(parameters_of(self.function), arguments)
         self.load()(*flat)
 
     def over(self, count: int, *arguments: object, grain: int) -> None:
@@ -50,7 +50,7 @@ class Kernel(KernelSource):
 class BoundKernel:
     def __init__(self, kernel: Kernel, arguments: Sequence[object]) -> None:
         self._arguments = arguments  # the flat ones are bare addresses, which keep no array alive
-        self._flat = flatten(fields_of(kernel.function)[: len(arguments)], arguments)
+        self._flat = flatten(parameters_of(kernel.function)[: len(arguments)], arguments)
         self._entry = kernel.load()
 
     def __call__(self, count: int, *scalars: float, grain: int) -> None:

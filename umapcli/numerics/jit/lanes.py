@@ -31,12 +31,17 @@ shifted = _operation("(before, lanes) -> the last lane of `before`, then all but
 where = _operation("(mask, if_true, if_false)")
 least = _operation("(lanes, other) -> the smaller, lane by lane")
 greatest = _operation("(lanes, other) -> the larger, lane by lane")
-sqrt = _operation("(lanes) -> correctly rounded square roots")
-popcount = _operation("(lanes) -> the number of set bits in each")
-pair_products = _operation("(lanes, lanes) -> lo * lo + hi * hi, reading each 32-bit lane as two int16")
+sqrt = _operation("(float32 lanes or scalar) -> correctly rounded square roots")
+popcount = _operation("(integer lanes or scalar) -> the number of set bits in each")
+
+low_bytes = _operation("(int32 lanes) -> a quarter as many, each holding the low bytes of four")
+add_byte_products = _operation("(tally, lanes, lanes) -> the tally, plus each lane's four products of bytes below 128")
+tallied = _operation("(tally) -> int32 lanes whose high 16 bits are its sums, modulo 2^16. A tally starts as zeros")
 
 as_int = _operation("(float32 lanes or scalar) -> the same bits as int32")
 as_float = _operation("(int32 lanes or scalar) -> the same bits as float32")
+as_double = _operation("(int64 lanes) -> the same bits as float64")
+as_long = _operation("(float64 lanes) -> the same bits as int64")
 to_int = _operation("(float32 lanes) -> int32, truncated")
 to_float = _operation("(int32 lanes) -> float32")
 
@@ -47,5 +52,9 @@ lowest_bit = _operation("(integer) -> the position of its lowest set bit")
 
 scratch = _operation("(count, dtype) -> an uninitialised array on the stack; call it outside loops")
 prefetch = _operation("(array, offset): start loading that cache line")
+
+# A thread that reads what one of these wrote, with one of them, also sees all that its writer did before.
 fetch_add = _operation("(array, offset, amount) -> the element before adding to it atomically")
 swap_if = _operation("(array, offset, expected, new) -> whether the element was `expected`, and so was replaced")
+publish = _operation("(array, offset, value): set one element")
+observe = _operation("(array, offset) -> one element, read afresh each time")

@@ -5,11 +5,13 @@
 
 import operator
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from functools import partial
 from typing import NamedTuple
 
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 
 from umapcli.numerics.jit import lanes
 from umapcli.numerics.jit.callsite import INT32, INT64, CallSite, LanesType, Operand, implements
@@ -109,26 +111,41 @@ def _store(site: CallSite, array: Operand, offset: Operand, stored: Operand) -> 
 @implements(lanes.load_some, lambda array, offset, count, width: _lanes_of(array.dtype, width))
 def _load_some(site: CallSite, array: Operand, offset: Operand, count: Operand, width: Operand) -> ir.Value:
     loaded = site.result_type
-    mask = _leading_lanes(site, array, offset, count, loaded.width)
     address = site.address(array, offset, loaded)
     zeros = ir.Constant(site.llvm_type(loaded), None)
-    name = f"masked.load.{loaded.llvm_suffix}.p0"
-    return site.intrinsic(name, zeros.type, address, INT32(ELEMENT_ALIGNMENT), mask, zeros)
+    result = cgutils.alloca_once_value(site.builder, zeros)
+    with _whole_or_tail(site, array, offset, count, loaded.width) as (whole, tail):
+        with whole:
+            site.builder.store(site.builder.load(address, align=ELEMENT_ALIGNMENT), result)
+        with tail:
+            mask = _leading_lanes(site, count, loaded.width)
+            name = f"masked.load.{loaded.llvm_suffix}.p0"
+            site.builder.store(site.intrinsic(name, zeros.type, address, INT32(ELEMENT_ALIGNMENT), mask, zeros), result)
+    return site.builder.load(result)
 
 
 @implements(lanes.store_some, lambda array, offset, count, value: _stored_type(array, value))
 def _store_some(site: CallSite, array: Operand, offset: Operand, count: Operand, stored: Operand) -> None:
-    mask = _leading_lanes(site, array, offset, count, stored.type.width)
     address = site.address(array, offset, stored.type)
-    name = f"masked.store.{stored.type.llvm_suffix}.p0"
-    site.intrinsic(name, ir.VoidType(), stored.value, address, INT32(ELEMENT_ALIGNMENT), mask)
+    with _whole_or_tail(site, array, offset, count, stored.type.width) as (whole, tail):
+        with whole:
+            site.builder.store(stored.value, address, align=ELEMENT_ALIGNMENT)
+        with tail:
+            mask = _leading_lanes(site, count, stored.type.width)
+            name = f"masked.store.{stored.type.llvm_suffix}.p0"
+            site.intrinsic(name, ir.VoidType(), stored.value, address, INT32(ELEMENT_ALIGNMENT), mask)
 
 
-def _leading_lanes(site: CallSite, array: Operand, offset: Operand, count: Operand, width: int) -> ir.Value:
-    """The mask of the first `count` lanes. Only those must lie within the array."""
-    if site.context.enable_boundscheck:
-        n_touched = site.intrinsic("smin.i64", INT64, site.cast(count, types.int64), INT64(width))
-        site.check_bounds(array, offset, n_touched)
+def _whole_or_tail(
+    site: CallSite, array: Operand, offset: Operand, count: Operand, width: int
+) -> AbstractContextManager:
+    """A branch, so that only the tail of a run is masked: on ARM a mask costs a test for each lane."""
+    n_wanted = site.cast(count, types.int64)
+    site.check_bounds(array, offset, site.intrinsic("smin.i64", INT64, n_wanted, INT64(width)))
+    return site.builder.if_else(site.builder.icmp_signed(">=", n_wanted, INT64(width)))
+
+
+def _leading_lanes(site: CallSite, count: Operand, width: int) -> ir.Value:
     positions = ir.Constant(ir.VectorType(INT32, width), list(range(width)))
     return site.builder.icmp_signed("<", positions, site.cast(count, LanesType(types.int32, width)))
 
@@ -151,14 +168,28 @@ def _put(site: CallSite, array: Operand, offset: Operand, value: Operand) -> Non
 @implements(lanes.fetch_add, lambda array, offset, amount: array.dtype)
 def _fetch_add(site: CallSite, array: Operand, offset: Operand, amount: Operand) -> ir.Value:
     address = _element_address(site, array, offset)
-    return site.builder.atomic_rmw("add", address, site.cast(amount, array.type.dtype), "monotonic")
+    return site.builder.atomic_rmw("add", address, site.cast(amount, array.type.dtype), "acq_rel")
+
+
+@implements(lanes.publish, lambda array, offset, value: types.none)
+def _publish(site: CallSite, array: Operand, offset: Operand, value: Operand) -> None:
+    dtype = array.type.dtype
+    site.builder.store_atomic(
+        site.cast(value, dtype), _element_address(site, array, offset), "release", dtype.bitwidth // 8
+    )
+
+
+@implements(lanes.observe, lambda array, offset: array.dtype)
+def _observe(site: CallSite, array: Operand, offset: Operand) -> ir.Value:
+    return site.builder.load_atomic(_element_address(site, array, offset), "acquire", array.type.dtype.bitwidth // 8)
 
 
 @implements(lanes.swap_if, lambda array, offset, expected, new: types.boolean)
 def _swap_if(site: CallSite, array: Operand, offset: Operand, expected: Operand, new: Operand) -> ir.Value:
     dtype = array.type.dtype
     address = _element_address(site, array, offset)
-    old_and_success = site.builder.cmpxchg(address, site.cast(expected, dtype), site.cast(new, dtype), "monotonic")
+    values = (site.cast(expected, dtype), site.cast(new, dtype))
+    old_and_success = site.builder.cmpxchg(address, *values, "acq_rel", "acquire")
     return site.builder.extract_value(old_and_success, 1)
 
 
@@ -227,27 +258,17 @@ def _splat(site: CallSite, scalar: Operand, width: Operand) -> ir.Value:
     return site.cast(scalar, site.result_type)
 
 
+def _scalar_suffix(scalar: types.Type) -> str:
+    return f"{'f' if isinstance(scalar, types.Float) else 'i'}{scalar.bitwidth}"
+
+
 def _unary_intrinsic(site: CallSite, operand: Operand, name: str) -> ir.Value:
-    return site.intrinsic(f"{name}.{operand.type.llvm_suffix}", operand.value.type, operand.value)
+    suffix = operand.type.llvm_suffix if isinstance(operand.type, LanesType) else _scalar_suffix(operand.type)
+    return site.intrinsic(f"{name}.{suffix}", operand.value.type, operand.value)
 
 
 def _conversion(site: CallSite, operand: Operand, instruction: str) -> ir.Value:
     return getattr(site.builder, instruction)(operand.value, site.llvm_type(site.result_type))
-
-
-@implements(lanes.pair_products, lambda left, right: _with_dtype(left, types.int32))
-def _pair_products(site: CallSite, left: Operand, right: Operand) -> ir.Value:
-    """Written as the pattern that LLVM turns into one multiply-add instruction."""
-    n_halves = 2 * left.type.width
-
-    def widened_halves(operand: Operand) -> ir.Value:
-        halves = site.builder.bitcast(operand.value, ir.VectorType(ir.IntType(16), n_halves))
-        return site.builder.sext(halves, ir.VectorType(INT32, n_halves))
-
-    products = site.builder.mul(widened_halves(left), widened_halves(right))
-    of_low_halves = site.shuffle(products, products, range(0, n_halves, 2))
-    of_high_halves = site.shuffle(products, products, range(1, n_halves, 2))
-    return site.builder.add(of_low_halves, of_high_halves)
 
 
 # Across lanes
@@ -319,10 +340,14 @@ def _define_families() -> None:
     for comparison, symbol in COMPARISONS.items():
         implements(comparison, _mask_type, MIXED_OPERANDS)(partial(_comparison, symbol=symbol))
     implements(abs, _float_lanes, [(LanesType,)])(partial(_unary_intrinsic, name="fabs"))
-    implements(lanes.sqrt, _float_lanes)(partial(_unary_intrinsic, name="sqrt"))
+    implements(lanes.sqrt, lambda value: value if value == types.float32 else _float_lanes(value))(
+        partial(_unary_intrinsic, name="sqrt")
+    )
     implements(lanes.popcount, lambda value: value)(partial(_unary_intrinsic, name="ctpop"))
     _define_conversion(lanes.as_int, types.int32, "bitcast")
     _define_conversion(lanes.as_float, types.float32, "bitcast")
+    _define_conversion(lanes.as_double, types.float64, "bitcast")
+    _define_conversion(lanes.as_long, types.int64, "bitcast")
     _define_conversion(lanes.to_int, types.int32, "fptosi")
     _define_conversion(lanes.to_float, types.float32, "sitofp")
 

@@ -19,6 +19,10 @@ class Layout(NamedTuple):
     ndim: int  # 0 for a scalar
 
 
+# A scalar or an array, or the fields of a record.
+Parameter: TypeAlias = Layout | list["Parameter"]
+
+
 @functools.cache
 def fields_of(owner: object) -> list[Annotation]:
     """The declared types of a kernel's parameters, or of a record's fields."""
@@ -48,18 +52,24 @@ def c_types(annotations: Sequence[Annotation]) -> Iterator[type]:
             yield from [ctypes.c_int64] * (1 + layout_of(annotation).ndim)
 
 
-def flatten(annotations: Sequence[Annotation], arguments: Sequence[Any]) -> list[float]:
+@functools.cache
+def parameters_of(owner: object) -> list[Parameter]:
+    """`fields_of`, worked out once, because a kernel may be called thousands of times a second."""
+    return [parameters_of(field) if is_record(field) else layout_of(field) for field in fields_of(owner)]
+
+
+def flatten(parameters: Sequence[Parameter], arguments: Sequence[Any]) -> list[float]:
     """Machine code takes an address on trust, so this is where a wrong array is stopped."""
-    if len(arguments) != len(annotations):
-        raise TypeError(f"expected {len(annotations)} arguments, got {len(arguments)}")
+    if len(arguments) != len(parameters):
+        raise TypeError(f"expected {len(parameters)} arguments, got {len(arguments)}")
     flat: list[float] = []
-    for annotation, value in zip(annotations, arguments, strict=True):
-        if annotation is int or annotation is float:
-            flat.append(annotation(value))
-        elif is_record(annotation):
-            flat += flatten(fields_of(annotation), value)
+    for parameter, value in zip(parameters, arguments, strict=True):
+        if isinstance(parameter, list):
+            flat += flatten(parameter, value)
+        elif parameter.ndim == 0:
+            flat.append(float(value) if parameter.dtype.kind == "f" else int(value))
         else:
-            _check_array(value, layout_of(annotation))
+            _check_array(value, parameter)
             flat += (value.ctypes.data, *value.shape)
     return flat
 

@@ -15,6 +15,10 @@ class Cpu(NamedTuple):
     name: str
     features: str  # as in "+avx2,-avx512f"; empty for those that the name implies
 
+    def has(self, feature: str) -> bool:
+        is_implied = self.name == PORTABLE_CPU and not self.features and feature in PORTABLE_FEATURES
+        return is_implied or f"+{feature}" in self.features.split(",")
+
 
 @functools.cache
 def cpu() -> Cpu:

@@ -11,9 +11,9 @@ def diagnose(graph: Graph, report: Report) -> None:
     n_copies = graph.rows.count - len(originals)
     is_isolated = np.diff(graph.edges.indptr) == 0
     n_isolated = int(is_isolated.sum())
-    # The adjacency leaves copies out, but one without an edge is a component of the stored graph.
+    # The components leave copies out, but one without an edge is a component of the stored graph.
     n_isolated_copies = n_isolated - int(is_isolated[originals].sum())
-    n_components = len(graph.adjacency.component_starts) - 1 + n_isolated_copies
+    n_components = len(graph.components.sizes) + n_isolated_copies
     report.diagnostics |= {
         "n_duplicate_rows": n_copies,
         "n_isolated_rows": n_isolated,

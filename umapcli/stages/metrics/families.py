@@ -1,6 +1,6 @@
 """Kernel families: the few inner loops that all built-in metrics reduce to.
 
-A row is a run of 32-bit words held as float32: each is a value, two int16 values or 32 bits. A family folds the
+A row is a run of 32-bit words held as float32: each is a value or 32 bits. A family folds the
 words of two rows into two running sums, and turns the sums into a score that rises with distance. The score may
 also use two facts about each row alone, such as its count of set bits.
 """
@@ -10,20 +10,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from umapcli.numerics.elementary import LN2, ROUNDER, WIDTH, exp2, log2
-from umapcli.numerics.jit import F32, F32x2, helper
+from umapcli.numerics.elementary import LN2, MAX_EXPONENT, WIDTH, exp2, log2, rough_exp2, rough_log2
+from umapcli.numerics.jit import helper
 from umapcli.numerics.jit.lanes import (
     Lanes,
     as_float,
     as_int,
     greatest,
     largest,
-    load_some,
-    pair_products,
+    least,
     popcount,
     splat,
-    sqrt,
-    store,
     to_float,
     total,
     where,
@@ -36,10 +33,6 @@ Facts = tuple[Lanes, Lanes]
 # Keeps a divisor above zero.
 TINY = 1e-37
 BITS_PER_WORD = 32
-# Each rounded row has this norm, so its values fit int16 and a product of two rows fits int32.
-ROUNDED_NORM = 32_000
-# The low bits of a score from rounded rows. Left in, they would break true ties the same way for every query.
-NOISY_BITS = 12
 
 
 class Constants(NamedTuple):
@@ -60,44 +53,6 @@ class Contingency(NamedTuple):
     only_ours: Lanes
     only_theirs: Lanes
     neither: Lanes
-
-
-@helper
-def _copy(rows: F32x2, row: int, centres: F32x2, cell: int, out: F32, at: int) -> Facts:
-    """The row as it is. Its one fact is its count of set bits."""
-    n_words = rows.shape[1]
-    bits = as_int(splat(0.0, WIDTH))
-    for word in range(0, n_words, WIDTH):
-        words = load_some(rows, row * n_words + word, n_words - word, WIDTH)
-        store(out, at + word, words)
-        bits += popcount(as_int(words))
-    return np.float32(total(bits)), np.float32(0)
-
-
-@helper
-def _centred(rows: F32x2, row: int, centres: F32x2, cell: int, column: int, stop: int) -> Lanes:
-    n_columns = rows.shape[1]
-    values = load_some(rows, row * n_columns + column, stop - column, WIDTH)
-    return values - load_some(centres, cell * n_columns + column, stop - column, WIDTH)
-
-
-@helper
-def _round(rows: F32x2, row: int, centres: F32x2, cell: int, out: F32, at: int) -> Facts:
-    """The row's offset from the cell's centre as int16. Its facts are the squared norm and the unit of rounding."""
-    n_columns = rows.shape[1]
-    half = (n_columns + 1) >> 1
-    squares = splat(0.0, WIDTH)
-    for column in range(0, n_columns, WIDTH):
-        offset = _centred(rows, row, centres, cell, column, n_columns)
-        squares += offset * offset
-    norm = total(squares)
-    unit = sqrt(greatest(splat(norm, WIDTH), TINY)) * (1 / ROUNDED_NORM)
-    scale = 1 / unit
-    for word in range(0, half, WIDTH):
-        low = as_int(_centred(rows, row, centres, cell, word, half) * scale + ROUNDER)
-        high = as_int(_centred(rows, row, centres, cell, half + word, n_columns) * scale + ROUNDER)
-        store(out, at + word, as_float((low & 0xFFFF) | (high << 16)))
-    return norm, largest(unit)
 
 
 @helper
@@ -128,14 +83,6 @@ def _ratio(sums: Sums, ours: Facts, theirs: Facts, constants: Constants) -> Lane
 @helper
 def _about_the_mean(sums: Sums, ours: Facts, theirs: Facts, constants: Constants) -> Lanes:
     return sums[0] - sums[1] * sums[1] / constants.n_features
-
-
-@helper
-def _law_of_cosines(sums: Sums, ours: Facts, theirs: Facts, constants: Constants) -> Lanes:
-    our_square, our_unit = ours
-    their_square, their_unit = theirs
-    square = our_square + their_square - to_float(as_int(sums[0])) * their_unit * (our_unit + our_unit)
-    return as_float((as_int(square) + (1 << (NOISY_BITS - 1))) & -(1 << NOISY_BITS))
 
 
 @helper
@@ -172,11 +119,6 @@ def _squares_and_offsets(sums: Sums, x: Lanes, y: Lanes, constants: Constants) -
 
 
 @helper
-def _products(sums: Sums, x: Lanes, y: Lanes, constants: Constants) -> Sums:
-    return as_float(as_int(sums[0]) + pair_products(x, y)), sums[1]
-
-
-@helper
 def _absolutes(sums: Sums, x: Lanes, y: Lanes, constants: Constants) -> Sums:
     return sums[0] + abs(x - y), sums[1]
 
@@ -189,6 +131,13 @@ def _maximum(sums: Sums, x: Lanes, y: Lanes, constants: Constants) -> Sums:
 @helper
 def _powers(sums: Sums, x: Lanes, y: Lanes, constants: Constants) -> Sums:
     return sums[0] + where(x != y, exp2(log2(abs(x - y)) * constants.power), 0), sums[1]
+
+
+@helper
+def rough_powers(sums: Sums, x: Lanes, y: Lanes, constants: Constants) -> Sums:
+    """Within a twentieth of a percent, times the power."""
+    exponent = least(greatest(rough_log2(abs(x - y)) * constants.power, -MAX_EXPONENT), MAX_EXPONENT)
+    return sums[0] + where(x != y, rough_exp2(exponent), 0), sums[1]
 
 
 @helper
@@ -208,6 +157,14 @@ def _jensen_shannon(sums: Sums, x: Lanes, y: Lanes, constants: Constants) -> Sum
 
 
 @helper
+def rough_jensen_shannon(sums: Sums, x: Lanes, y: Lanes, constants: Constants) -> Sums:
+    """Within 2.5%, without logarithms. It is exact where x and y are close, and where one is zero."""
+    ratio = (x - y) / greatest(x + y, TINY)
+    square = ratio * ratio
+    return sums[0] + (x - y) * ratio * (1 / 4 + (LN2 / 2 - 1 / 4) * (square * square)), sums[1]
+
+
+@helper
 def _mismatches(sums: Sums, x: Lanes, y: Lanes, constants: Constants) -> Sums:
     return sums[0] + where(x != y, 1, 0), sums[1]
 
@@ -221,7 +178,6 @@ class Family(NamedTuple):
     step: Callable[..., Sums]  # folds one word of each row into the sums
     score: Callable[..., Lanes] = _first_sum  # of the sums, and of two facts about each row
     merge: Callable[..., Sums] = _add_lanes  # joins sums that were kept lane by lane along one pair of rows
-    encode: Callable[..., Facts] = _copy  # writes a row's words and returns its facts
 
 
 SQUARES = Family(_squares)
@@ -235,8 +191,6 @@ JENSEN_SHANNON = Family(_jensen_shannon)
 MISMATCHES = Family(_mismatches)
 SETS = Family(_shared_bits, score=_set_distance, merge=_add_counts)
 YULE = Family(_shared_bits, score=_yule_distance, merge=_add_counts)
-# SQUARES to about five digits in integer arithmetic, three times as fast. It only ever makes shortlists.
-ROUNDED_SQUARES = Family(_products, score=_law_of_cosines, encode=_round)
 
 BIT_FAMILIES = (SETS, YULE)
 FAMILIES = (SQUARES, ABSOLUTES, MAXIMUM, POWERS, CANBERRA, BRAY_CURTIS, JENSEN_SHANNON, MISMATCHES, *BIT_FAMILIES)

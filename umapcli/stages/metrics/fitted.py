@@ -52,6 +52,11 @@ class MetricSpec(NamedTuple):
     def plain_arguments(self) -> JsonDict:
         return {name: np.asarray(value).tolist() for name, value in self.arguments.items()}
 
+    @property
+    def custom_arguments(self) -> JsonDict:
+        """What must be stored to call a custom metric again. A built-in one's arguments are fitted into it."""
+        return self.plain_arguments if self.function else {}
+
 
 @dataclass(frozen=True, eq=False)
 class FittedMetric:

@@ -12,7 +12,7 @@ from umapcli.stages.metrics.families import MAXIMUM, Points
 from umapcli.stages.neighbors import cells
 from umapcli.stages.neighbors.cells import CellIndex
 from umapcli.stages.neighbors.rescore import rescore
-from umapcli.stages.neighbors.shortlist import Shortlist
+from umapcli.stages.neighbors.shortlist import Shortlist, whole_lanes
 from umapcli.types import Matrix
 
 Result = TypeVar("Result")
@@ -26,8 +26,9 @@ MAX_EXACT_WORDS = 8e9
 MAX_EXACT_SPARSE_WORDS = 2e12
 # Of comparing sparse rows one pair at a time, as a maximum must.
 PAIRWISE_SLOWDOWN = 100
-# Beyond the k wanted, so that rounding in the shortlist cannot cost the last neighbour its place.
-SPARE_CANDIDATES = 1
+# A shortlist is longer than the list wanted by this share, and at least this count, to make up for rough scores.
+SPARE_SHARE = 1 / 8
+MIN_SPARE = 2
 
 
 class ScoredRows(NamedTuple):
@@ -46,13 +47,29 @@ def choose_method(points: Points, n_rows: int) -> str:
     return "exact" if is_small else "cells"
 
 
+def shortlist_length(n_wanted: int) -> int:
+    return whole_lanes(n_wanted + max(MIN_SPARE, int(SPARE_SHARE * n_wanted)))
+
+
 def best_of(
-    points: Points, queries: Matrix, salts: NDArray[np.int32], candidates: NDArray[np.int32], count: int
+    points: Points,
+    matrix: Matrix,
+    rows: NDArray[np.int32],
+    salts: NDArray[np.int32],
+    candidates: NDArray[np.int32],
+    count: int,
 ) -> ScoredRows:
+    """For those rows of the matrix, each with its salt and its candidates."""
     best = Shortlist.empty(salts, count)
-    rescore(points, queries, candidates, best)
-    nearest = ScoredRows(best.rows(), best.scores())
-    if np.isinf(nearest.scores[nearest.rows >= 0]).any():
+    rescore(points, matrix, rows, candidates, best)
+    return first_of(best, slice(None), count)
+
+
+def first_of(best: Shortlist, queries: slice | NDArray[np.int32], count: int) -> ScoredRows:
+    """Of lists with true scores."""
+    shortened = best._replace(length=count)
+    nearest = ScoredRows(shortened.rows(queries), shortened.scores(queries))
+    if (np.isinf(nearest.scores) & (nearest.rows >= 0)).any():
         raise DataError("some rows lie so far from the rest that their distances overflow. Remove or rescale them.")
     return nearest
 
@@ -65,35 +82,41 @@ class NeighborFinder:
     salts: NDArray[np.int32]  # (n,)
     k: int
 
+    @property
+    def exact_length(self) -> int:
+        """Of the shortlist of an exact search: the row itself, its neighbours, and one against the last bits."""
+        return self.k + 1
+
     def among(self, rows: NDArray[np.int32], candidates: NDArray[np.int32]) -> ScoredRows:
         """Compare each row with its own candidates."""
-        return self._best_others(rows, self.points.rows[rows], candidates)
+        others = np.where(candidates == rows[:, None], np.int32(-1), candidates)
+        return best_of(self.points, self.points.rows, rows, self.salts[rows], others, self.k - 1)
 
     def through(self, index: CellIndex, rows: NDArray[np.int32]) -> ScoredRows:
         """Compare each row with the members that the index proposes."""
-        queries = self.points.rows[rows]
-        shortlist = index.shortlist(queries, self.salts[rows], self.k + SPARE_CANDIDATES)
-        return self._best_others(rows, queries, shortlist.rows())
+        return self.among(rows, index.shortlist(self.points.rows, rows, self.salts[rows], self.exact_length).rows())
 
-    def truth(self, index: CellIndex, rows: NDArray[np.int32]) -> ScoredRows:
+    def exactly(self, members: NDArray[np.int32], rows: NDArray[np.int32]) -> ScoredRows:
         """Compare each row with every member."""
-        shape = (len(rows), self.k - 1)
-        truth = ScoredRows(np.empty(shape, np.int32), np.empty(shape, np.float32))
+        index = cells.build_index(self.points, cells.Cells.of_runs(members))
+        return self._gathered(lambda batch: self.through(index, rows[batch]), len(rows))
+
+    def among_each(self, rows: NDArray[np.int32], candidates: NDArray[np.int32]) -> ScoredRows:
+        """`among`, on all threads."""
+        return self._gathered(lambda batch: self.among(rows[batch], candidates[batch]), len(rows))
+
+    def _gathered(self, function: Callable[[slice], ScoredRows], count: int) -> ScoredRows:
+        shape = (count, self.k - 1)
+        gathered = ScoredRows(np.empty(shape, np.int32), np.empty(shape, np.float32))
 
         def fill(batch: slice) -> None:
-            nearest = self.through(index.exhaustive(), rows[batch])
-            truth.rows[batch] = nearest.rows
-            truth.scores[batch] = nearest.scores
+            gathered.rows[batch], gathered.scores[batch] = function(batch)
 
-        self.in_batches(fill, len(rows))
-        return truth
+        self.in_batches(fill, count)
+        return gathered
 
     def in_batches(self, function: Callable[[slice], Result], count: int) -> list[Result]:
         return cells.in_batches(function, count, self.points.words_per_row + 2 * self.k)
-
-    def _best_others(self, rows: NDArray[np.int32], queries: Matrix, candidates: NDArray[np.int32]) -> ScoredRows:
-        others = np.where(candidates == rows[:, None], np.int32(-1), candidates)
-        return best_of(self.points, queries, self.salts[rows], others, self.k - 1)
 
 
 def recall_of(found: NDArray[np.float32], true: NDArray[np.float32]) -> float:

@@ -1,6 +1,6 @@
 """Making a search plan: fit the metric, set aside the rows that need no search, choose a method and build its index."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -14,32 +14,36 @@ from umapcli.report import Report
 from umapcli.stages import stage_rng
 from umapcli.stages.metrics.families import Points
 from umapcli.stages.metrics.fitted import FittedMetric, MetricSpec, fit_metric
-from umapcli.stages.neighbors import cells, duplicates
-from umapcli.stages.neighbors.cells import CellIndex, Cells
-from umapcli.stages.neighbors.finder import NeighborFinder, ScoredRows, choose_method, recall_of
+from umapcli.stages.neighbors import duplicates, tuning
+from umapcli.stages.neighbors.cells import Cells
+from umapcli.stages.neighbors.finder import NeighborFinder, choose_method
+from umapcli.stages.neighbors.join import Join, Sample
 from umapcli.stages.neighbors.lists import clamp_k
 from umapcli.stages.neighbors.plan import SearchPlan
 from umapcli.stages.neighbors.sketch import sketch
+from umapcli.stages.neighbors.tuning import Aim
 from umapcli.stages.prepare import Prepared
 from umapcli.types import Matrix
 
-# Cells that miss the target by more than this do not suit the user's own metric at all.
-MAX_CUSTOM_SHORTFALL = 0.1
+# Cells whose scan misses the recall by more than this do not suit the user's own metric at all.
+MAX_CUSTOM_SHORTFALL = 0.15
 
 
 @dataclass(frozen=True, eq=False)
 class IndexedRows:
-    """A plan, with the rows and the index that carry it out."""
+    """A plan, with the rows that it is for."""
 
     plan: SearchPlan
     points: Points
-    index: CellIndex
+
+    @property
+    def finder(self) -> NeighborFinder:
+        return NeighborFinder(self.points, self.plan.salts, self.plan.k)
 
     @classmethod
     def resume(cls, plan: SearchPlan, raw_matrix: Matrix, metric: MetricSpec) -> "IndexedRows":
         rows = plan.metric.transform(plan.preparation.apply(raw_matrix))
-        points = plan.metric.points(rows, metric.function)
-        return cls(plan, points, cells.build_index(points, plan.cells))
+        return cls(plan, plan.metric.points(rows, metric.function))
 
 
 class _Triage(NamedTuple):
@@ -51,12 +55,10 @@ class _Triage(NamedTuple):
     voids: NDArray[np.int32]  # the originals that have no distance to any row
 
 
-@dataclass(frozen=True, eq=False)
-class _TunedSearch:
+class _Search(NamedTuple):
     method: str
-    index: CellIndex
-    sample: NDArray[np.int32]
-    truth: ScoredRows  # of the sample
+    join: Join
+    held_out: Sample
 
 
 def plan_search(
@@ -69,33 +71,29 @@ def plan_search(
         _warn_if_equidistant(fitted, len(triage.members), report)
     k = clamp_k(options.n_neighbors, len(triage.originals), report)
     finder = NeighborFinder(points, triage.salts, k)
-    search = _tune_search(finder, triage.members, options, stage_rng(seed, "neighbors"))
-    order = np.append(cells.locality_order(search.index), triage.voids)
+    search = _choose_search(finder, triage.members, options, stage_rng(seed, "neighbors"))
+    order = np.append(search.join.cells.members, triage.voids)
     plan = SearchPlan(
         preparation=prepared.preparation,
         metric=fitted,
         coarse=CoarseStructure(originals=triage.originals, order=order, sketch=sketch(points)),
-        cells=search.index.cells,
+        join=search.join,
         salts=triage.salts,
         method=search.method,
         k=k,
-        sample=search.sample,
-        sample_distances=fitted.distances(search.truth.scores),
+        recall=options.wanted_recall,
+        held_out=search.held_out,
     )
-    return IndexedRows(plan, points, search.index)
+    return IndexedRows(plan, points)
 
 
-def for_new_rows(indexed: IndexedRows, recall: float, seed: int) -> Cells:
+def for_new_rows(indexed: IndexedRows, seed: int) -> Cells:
     """The cells that a model keeps. pynndescent leaves no index behind, so dense rows get one made here."""
     plan = indexed.plan
     points = indexed.points
-    if plan.method != "pynndescent":
-        return plan.cells
-    if points.is_sparse or points.function:
-        return replace(plan.cells, centres=None)
-    index = cells.build_index(points, cells.cluster(points, plan.cells.members, stage_rng(seed, "model")))
-    truth = NeighborFinder(points, plan.salts, plan.k).truth(index, plan.sample)
-    return cells.plan_probes(index, points.rows[plan.sample], truth.rows, recall).cells
+    if plan.method != "pynndescent" or points.is_sparse or points.function:
+        return plan.join.cells
+    return tuning.tune(indexed.finder, plan.join.cells.members, Aim(plan.recall), stage_rng(seed, "model")).join.cells
 
 
 def _triage(points: Points, fitted: FittedMetric, target: Target | None) -> _Triage:
@@ -122,24 +120,23 @@ def _warn_if_equidistant(fitted: FittedMetric, n_distinct: int, report: Report) 
         )
 
 
-def _tune_search(
+def _choose_search(
     finder: NeighborFinder, members: NDArray[np.int32], options: GraphOptions, rng: np.random.Generator
-) -> _TunedSearch:
-    """Choose a method, and try it on a sample whose true neighbours are known."""
+) -> _Search:
     points = finder.points
     method = _method_for(points, len(members), options)
-    grouped = cells.cluster(points, members, rng) if method == "cells" else Cells.of_runs(members)
-    index = cells.build_index(points, grouped)
-    n_sampled = 0 if method == "exact" else min(len(members), cells.SAMPLE_SIZE)
-    sample = np.sort(rng.choice(members, n_sampled, replace=False))
-    truth = finder.truth(index, sample)
     if method == "cells":
-        index = cells.plan_probes(index, points.rows[sample], truth.rows, options.recall)
-        if points.function and options.knn == "auto":
-            reached = recall_of(finder.through(index, sample).scores, truth.scores)
-            if reached < options.recall - MAX_CUSTOM_SHORTFALL:
-                method = "pynndescent"
-    return _TunedSearch(method, index, sample, truth)
+        aim = Aim(options.wanted_recall, is_asked=options.recall is not None)
+        tuned = tuning.tune(finder, members, aim, rng)
+        is_unsuited = points.function and tuned.scan_recall < aim.recall - MAX_CUSTOM_SHORTFALL
+        if options.knn == "cells" or not is_unsuited:
+            return _Search(method, tuned.join, tuned.held_out)
+        method = "pynndescent"
+    join = Join.without_cells(members, finder.k)
+    if method == "exact":
+        return _Search(method, join, held_out=join.tuning)
+    slots = tuning.draw_slots(len(members), tuning.HELD_OUT_ROWS, rng)
+    return _Search(method, join, Sample(slots, finder.exactly(members, members[slots]).scores))
 
 
 def _method_for(points: Points, n_members: int, options: GraphOptions) -> str:

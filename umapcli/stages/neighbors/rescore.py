@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from umapcli.numerics.csr import Csr
 from umapcli.numerics.elementary import WIDTH
 from umapcli.numerics.grouping import row_numbers
-from umapcli.numerics.jit import F32x2, I32x2, helper, variants
+from umapcli.numerics.jit import I32, F32x2, I32x2, helper, variants
 from umapcli.numerics.jit.lanes import (
     as_int,
     element,
@@ -25,31 +25,42 @@ from umapcli.stages.metrics.families import FAMILIES, SPARSE_FAMILIES, Constants
 from umapcli.stages.neighbors.shortlist import Shortlist, offer_scores
 from umapcli.types import Matrix
 
-# Asking early for this many words of every candidate overlaps their cache misses; hardware fetches the rest.
-PREFETCHED_WORDS = 64
+# Candidates are asked for this many words ahead, so that their cache misses overlap.
+PREFETCHED_WORDS = 1024
 
 
-def pair_scores(points: Points, queries: Matrix, candidates: NDArray[np.int32]) -> NDArray[np.float32]:
-    """From each query to its row of `candidates`. Negative candidates are skipped, and score zero."""
+def pair_scores(
+    points: Points, matrix: Matrix, rows: NDArray[np.int32], candidates: NDArray[np.int32]
+) -> NDArray[np.float32]:
+    """From those rows of the matrix to their rows of `candidates`. Negative candidates are skipped, and score zero."""
     if points.function:
         from umapcli.stages.metrics import custom
 
-        return custom.distances(points, queries, candidates)
+        return custom.distances(points, matrix[rows], candidates)
     scores = np.zeros(candidates.shape, np.float32)
     if points.is_sparse:
-        rows = Csr.of(points.rows)
-        query_rows = Csr.of(queries)
-        longest_candidate = (rows.indptr[candidates + 1] - rows.indptr[candidates]).max(initial=0)
-        aligned = np.empty((2, longest_candidate + np.diff(query_rows.indptr).max()), np.float32)
-        _sparse[points.family](rows, points.constants, query_rows, candidates, scores, aligned)
+        members = Csr.of(points.rows)
+        queries = Csr.of(matrix[rows])
+        longest_candidate = (members.indptr[candidates + 1] - members.indptr[candidates]).max(initial=0)
+        aligned = np.empty((2, longest_candidate + np.diff(queries.indptr).max()), np.float32)
+        _sparse[points.family](members, points.constants, queries, candidates, scores, aligned)
     else:
-        _dense[points.family](points.rows, points.constants, queries, candidates, scores)
+        _dense[points.family](points.rows, points.constants, matrix, rows, candidates, scores)
     return scores
 
 
-def rescore(points: Points, queries: Matrix, candidates: NDArray[np.int32], best: Shortlist) -> None:
-    """Offer each query its candidates, at their true scores."""
-    offer_scores(best, row_numbers(len(candidates)), candidates, pair_scores(points, queries, candidates))
+def rescore(
+    points: Points, matrix: Matrix, rows: NDArray[np.int32], candidates: NDArray[np.int32], best: Shortlist
+) -> None:
+    """Offer each of those rows of the matrix its candidates, at their true scores."""
+    offer_scores(best, row_numbers(len(rows)), candidates, pair_scores(points, matrix, rows, candidates))
+
+
+@helper
+def prefetch_columns(rows: F32x2, row: int, start: int, stop: int) -> None:
+    """A row need not start on a cache line, so the last one may lie past its columns."""
+    for column in range(start, min(stop, rows.shape[1] + WIDTH - 1), WIDTH):
+        prefetch(rows, row * rows.shape[1] + column)
 
 
 def _pair_score(family: Family) -> Callable[..., float]:
@@ -83,17 +94,21 @@ PAIR_SCORES = {family: _pair_score(family) for family in SPARSE_FAMILIES}
 def _dense(family: Family) -> Callable[..., None]:
     pair_score = PAIR_SCORES[family]
 
-    def dense(rows: F32x2, constants: Constants, queries: F32x2, candidates: I32x2, out: F32x2) -> None:
+    def dense(rows: F32x2, constants: Constants, matrix: F32x2, queries: I32, candidates: I32x2, out: F32x2) -> None:
         n_words = rows.shape[1]
         n_places = candidates.shape[1]
+        ahead = 1 + PREFETCHED_WORDS // n_words
         for query in range(len(queries)):
+            ours = queries[query] * n_words
+            if query + 1 < len(queries) and queries[query + 1] != queries[query]:
+                prefetch_columns(matrix, queries[query + 1], 0, PREFETCHED_WORDS)
             for at in range(query * n_places, (query + 1) * n_places):
-                upcoming = element(candidates, min(at + n_places, len(queries) * n_places - 1))
-                for word in range(0, min(n_words, PREFETCHED_WORDS), WIDTH):
-                    prefetch(rows, upcoming * n_words + word)
                 row = element(candidates, at)
+                upcoming = element(candidates, min(at + ahead, len(queries) * n_places - 1))
+                if upcoming >= 0:
+                    prefetch_columns(rows, upcoming, 0, PREFETCHED_WORDS)
                 if row >= 0:
-                    put(out, at, pair_score(queries, query * n_words, rows, row * n_words, n_words, constants))
+                    put(out, at, pair_score(matrix, ours, rows, row * n_words, n_words, constants))
 
     return dense
 

@@ -7,69 +7,93 @@ from numpy.typing import NDArray
 
 from umapcli.artifacts import Neighbors
 from umapcli.errors import DataError
+from umapcli.numerics import storage
 from umapcli.numerics.grouping import row_numbers
 from umapcli.report import Report
 from umapcli.stages import stage_rng
-from umapcli.stages.neighbors.finder import NeighborFinder, recall_of
+from umapcli.stages.metrics.families import Points
+from umapcli.stages.metrics.fitted import MetricSpec
+from umapcli.stages.neighbors import cells, join, refinement
+from umapcli.stages.neighbors.finder import first_of, recall_of, shortlist_length
+from umapcli.stages.neighbors.join import Share
 from umapcli.stages.neighbors.lists import unfilled
-from umapcli.stages.neighbors.plan import SearchPlan, Shard
+from umapcli.stages.neighbors.plan import Candidates, SearchPlan, Shard
 from umapcli.stages.neighbors.planning import IndexedRows
+from umapcli.stages.neighbors.shortlist import Shortlist, offer_scores
 
 
-def search_all(indexed: IndexedRows, recall: float, seed: int, report: Report) -> Neighbors:
-    plan = indexed.plan
-    rows = share_of(plan, number=1, count=1)
-    neighbors = unfilled(row_numbers(len(plan.salts)), plan.k)
-    _find(indexed, rows, into=neighbors, places=rows, seed=seed, report=report)
-    _complete(plan, neighbors, recall, report)
-    return neighbors
+def search_all(indexed: IndexedRows, seed: int, report: Report) -> Neighbors:
+    return _complete(indexed.plan, indexed.points, _propose(indexed, Share(), seed, report), report)
 
 
-def search_some(indexed: IndexedRows, rows: NDArray[np.int32], seed: int, report: Report) -> Neighbors:
-    """The neighbours of one shard's rows."""
+def search_some(indexed: IndexedRows, share: Share, seed: int, report: Report) -> Candidates:
     if indexed.plan.method == "pynndescent":
         raise DataError("pynndescent's search cannot be split. Pass --knn exact, or --pca 50 for cells.")
-    neighbors = unfilled(rows, indexed.plan.k)
-    _find(indexed, rows, into=neighbors, places=row_numbers(len(rows)), seed=seed, report=report)
-    return neighbors
+    best = _propose(indexed, share, seed, report)
+    slots = best.filled()
+    return Candidates(slots, storage.map_rows(best.rows, slots), storage.map_rows(best.scores, slots))
 
 
-def merge_shards(plan: SearchPlan, shards: list[Shard], recall: float, report: Report) -> Neighbors:
-    neighbors = unfilled(row_numbers(len(plan.salts)), plan.k)
-    for shard in shards:
-        neighbors.indices[shard.searched] = shard.neighbors.indices
-        neighbors.distances[shard.searched] = shard.neighbors.distances
-    _complete(plan, neighbors, recall, report)
-    return neighbors
+def points_for_merging(indexed: IndexedRows, share: Share) -> NDArray[np.float32] | None:
+    rows = indexed.points.rows
+    return rows[share.of(rows.shape[0])] if indexed.plan.method == "cells" else None
 
 
-def share_of(plan: SearchPlan, number: int, count: int) -> NDArray[np.int32]:
-    """The rows that shard `number` of `count` searches for: a run of whole neighbourhoods."""
-    n_members = len(plan.cells.members)
-    return plan.coarse.order[n_members * (number - 1) // count : n_members * number // count]
+def merge_shards(plan: SearchPlan, shards: list[Shard], metric: MetricSpec, report: Report) -> Neighbors:
+    """Empties the list of shards."""
+    best = _empty_lists(plan)
+    centres = plan.join.cells.centres
+    n_rows = len(plan.salts)
+    rows = storage.allocate((n_rows, 0 if centres is None else centres.shape[1]), np.float32)
+    while shards:
+        shard = shards.pop()
+        _offer_all(best, shard.candidates)
+        if shard.points is not None:
+            rows[Share(shard.number, shard.count).of(n_rows)] = shard.points
+    return _complete(plan, plan.metric.points(rows, metric.function), best, report)
 
 
-def _find(
-    indexed: IndexedRows, rows: NDArray[np.int32], into: Neighbors, places: NDArray[np.int32], seed: int, report: Report
-) -> None:
-    """Write the neighbours of `rows` at `places`."""
+def _empty_lists(plan: SearchPlan) -> Shortlist:
+    return Shortlist.empty(plan.salts[plan.join.cells.members], shortlist_length(plan.k - 1))
+
+
+def _offer_all(best: Shortlist, found: Candidates) -> None:
+    storage.each_row_block(
+        lambda part: offer_scores(best, found.slots[part], found.rows[part], found.scores[part]), found.rows
+    )
+
+
+def _propose(indexed: IndexedRows, share: Share, seed: int, report: Report) -> Shortlist:
+    """Each slot's best candidates from a share of the work."""
     plan = indexed.plan
-    if plan.k == 1:
-        return
-    finder = NeighborFinder(indexed.points, plan.salts, plan.k)
-    candidates = _from_pynndescent(indexed, rows, seed) if plan.method == "pynndescent" else None
+    best = _empty_lists(plan)
+    if plan.method == "cells":
+        join.scan(indexed.points, plan.join, best, share, report)
+    elif plan.k > 1:
+        _propose_row_by_row(indexed, best, share, seed, report)
+    return best
+
+
+def _propose_row_by_row(indexed: IndexedRows, best: Shortlist, share: Share, seed: int, report: Report) -> None:
+    finder = indexed.finder
+    members = indexed.plan.join.cells.members
+    slots = row_numbers(len(members))[share.of(len(members))]
+    is_exact = indexed.plan.method == "exact"
+    source = (
+        cells.build_index(indexed.points, indexed.plan.join.cells)
+        if is_exact
+        else _from_pynndescent(indexed, members, seed)
+    )
 
     def fill(batch: slice) -> None:
-        if candidates is None:
-            nearest = finder.through(indexed.index, rows[batch])
-        else:
-            nearest = finder.among(rows[batch], candidates[batch])
-        distances = plan.metric.distances(nearest.scores)
-        into.indices[places[batch], 1:] = np.where(np.isfinite(distances), nearest.rows, -1)
-        into.distances[places[batch], 1:] = distances
-        report.advance(len(distances) / len(rows))
+        rows = members[slots[batch]]
+        nearest = (
+            finder.through(source, rows) if isinstance(source, cells.CellIndex) else finder.among(rows, source[batch])
+        )
+        offer_scores(best, slots[batch], np.ascontiguousarray(nearest.rows), nearest.scores)
+        report.advance(len(rows) / len(slots))
 
-    finder.in_batches(fill, len(rows))
+    finder.in_batches(fill, len(slots))
 
 
 def _from_pynndescent(indexed: IndexedRows, rows: NDArray[np.int32], seed: int) -> NDArray[np.int32]:
@@ -80,25 +104,51 @@ def _from_pynndescent(indexed: IndexedRows, rows: NDArray[np.int32], seed: int) 
     return nndescent.candidates(indexed.points, rows, plan.metric.definition.in_pynndescent, plan.k, own_seed)
 
 
-def _complete(plan: SearchPlan, neighbors: Neighbors, wanted_recall: float, report: Report) -> None:
-    recall = recall_of(neighbors.distances[plan.sample, 1:], plan.sample_distances)
-    if recall < wanted_recall:
+def _complete(plan: SearchPlan, points: Points, best: Shortlist, report: Report) -> Neighbors:
+    report.parameters |= {"knn": plan.method, "n_neighbors": plan.k}
+    if plan.method == "cells":
+        n_passes = refinement.settle(points, plan.join, best)
+        report.parameters |= {
+            "n_cells": plan.join.cells.count,
+            "n_probes": plan.join.n_probes,
+            "n_refinements": n_passes,
+        }
+    neighbors = _as_neighbors(plan, best)
+    _report_recall(plan, neighbors, report)
+    _fill_in_copies(plan, neighbors)
+    return neighbors
+
+
+def _as_neighbors(plan: SearchPlan, best: Shortlist) -> Neighbors:
+    members = plan.join.cells.members
+    neighbors = unfilled(row_numbers(len(plan.salts)), plan.k)
+
+    def fill(slots: slice) -> None:
+        nearest = first_of(best, slots, plan.k - 1)
+        distances = plan.metric.distances(nearest.scores)
+        neighbors.indices[members[slots], 1:] = np.where(np.isfinite(distances), nearest.rows, -1)
+        neighbors.distances[members[slots], 1:] = distances
+
+    cells.in_batches(fill, len(members), 4 * plan.k)
+    return neighbors
+
+
+def _report_recall(plan: SearchPlan, neighbors: Neighbors, report: Report) -> None:
+    rows = plan.join.cells.members[plan.held_out.slots]
+    recall = recall_of(neighbors.distances[rows, 1:], plan.metric.distances(plan.held_out.scores))
+    if recall < plan.recall:
         rounded_down = math.floor(recall * 1000) / 1000
         report.warn(
-            f"The search reached a recall of {rounded_down}, short of {wanted_recall:g}, within its work cap. "
-            "A higher --recall raises the cap, and --knn exact lifts it."
+            f"The search reached a recall of {rounded_down}, short of {plan.recall:g}, within its work cap. "
+            "Giving --recall raises the cap, the more the higher it is, and --knn exact lifts it."
         )
-    report.parameters |= {"knn": plan.method, "n_neighbors": plan.k}
-    report.diagnostics |= {"knn_recall": round(recall, 4), "knn_recall_sample": len(plan.sample)}
-    if plan.method == "cells":
-        report.parameters |= {"n_cells": plan.cells.count, "n_probes": plan.cells.n_probes}
-    _fill_in_copies(plan, neighbors)
+    report.diagnostics |= {"knn_recall": round(recall, 4), "knn_recall_sample": len(rows)}
 
 
 def _fill_in_copies(plan: SearchPlan, neighbors: Neighbors) -> None:
     """Give each copy its original, and then the original's neighbours. Copies of a void row get no edges."""
     originals = plan.coarse.originals
-    voids = plan.coarse.order[len(plan.cells.members) :]
+    voids = plan.coarse.order[len(plan.join.cells.members) :]
     is_copy = originals != row_numbers(len(originals))
     copies = np.flatnonzero(is_copy & ~np.isin(originals, voids))
     neighbors.indices[copies, 1:] = neighbors.indices[originals[copies], :-1]

@@ -15,7 +15,7 @@ SKETCH_WIDTH = 8
 # The components are fitted to a sample, which has fewer rows the wider they are.
 MIN_SAMPLE_ROWS = 256
 MAX_SAMPLE_ROWS = 4096
-SAMPLE_VALUES = 1 << 22
+SAMPLE_VALUES = 1 << 20
 ITERATIONS = 3
 # Rows further out than this many typical radii are left out of the fit, or one outlier would take an axis.
 MAX_RADIUS = 10
@@ -56,6 +56,8 @@ def _sample_of(points: Points) -> Matrix:
 
 
 def _without_outliers(sample: NDArray[np.float32]) -> NDArray[np.float32]:
-    radii = np.abs(sample - median_row(sample, MEDIAN_ROWS)).max(axis=1)
+    median = median_row(sample, MEDIAN_ROWS)
+    radii = storage.map_rows(lambda block: np.abs(block - median).max(axis=1), sample)
     ninth_decile = np.sort(radii)[len(radii) * 9 // 10]
-    return sample[radii <= MAX_RADIUS * ninth_decile] if ninth_decile > 0 else sample
+    is_outlier = radii > MAX_RADIUS * ninth_decile
+    return sample[~is_outlier] if ninth_decile > 0 and is_outlier.any() else sample

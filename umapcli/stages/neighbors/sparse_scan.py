@@ -12,12 +12,13 @@ from numpy.typing import NDArray
 
 from umapcli.numerics.csr import Csr
 from umapcli.numerics.jit import F32, I32, helper, variants
-from umapcli.numerics.jit.lanes import element, greatest, load, scratch, splat, store
+from umapcli.numerics.jit.lanes import as_int, bitmask, element, greatest, load, lowest_bit, scratch, splat, store
 from umapcli.stages.metrics import wide
 from umapcli.stages.metrics.families import MAXIMUM, SPARSE_FAMILIES, Constants, Family, Points
 from umapcli.stages.neighbors.rescore import rescore
-from umapcli.stages.neighbors.scan import BLOCK, Visits, offer_lanes
-from umapcli.stages.neighbors.shortlist import Shortlist
+from umapcli.stages.neighbors.scan import BLOCK
+from umapcli.stages.neighbors.shortlist import Shortlist, offer
+from umapcli.stages.neighbors.visits import Visits
 from umapcli.types import SparseMatrix
 
 # Members that are compared with a batch of queries at once, where that is done pair by pair.
@@ -39,13 +40,14 @@ class SparseScanner:
             return cls(points, members)
         return cls(points._replace(rows=used.renumber(points.rows)), members, used)
 
-    def scan(self, queries: SparseMatrix, visits: Visits, shortlist: Shortlist) -> None:
+    def scan(self, matrix: SparseMatrix, visits: Visits, shortlist: Shortlist) -> None:
         points = self.points
         if points.family is MAXIMUM:  # a maximum cannot be corrected afterwards
             for start in range(0, len(self.members), PAIRWISE_RUN):
                 run = self.members[start : start + PAIRWISE_RUN]
-                rescore(points, queries, np.tile(run, (queries.shape[0], 1)), shortlist)
+                rescore(points, matrix, visits.rows, np.tile(run, (len(visits.rows), 1)), shortlist)
             return
+        queries = matrix[visits.rows]
         if self.used_columns:
             queries = self.used_columns.renumber(queries)
         members = np.pad(self.members, (0, -len(self.members) % BLOCK), constant_values=-1)
@@ -72,6 +74,16 @@ def _gather_rank(rows: Csr, members: I32, slot: int, counts: F32, rank: int, out
         start = rows.indptr[max(members[slot + lane], 0)]
         out[lane] = rows.data[start + rank] if rank < counts[lane] else 0
     return has_any
+
+
+@helper
+def _offer_block(best: Shortlist, query: int, scores: F32, members: I32, slot: int) -> None:
+    is_close = as_int(load(scores, 0, BLOCK)) <= element(best.bounds, query)
+    wanted = bitmask(is_close & (load(members, slot, BLOCK) >= 0))
+    while wanted:
+        lane = lowest_bit(wanted)
+        offer(best, query, element(members, slot + lane), as_int(element(scores, lane)))
+        wanted &= wanted - 1
 
 
 @variants(family for family in SPARSE_FAMILIES if family is not MAXIMUM)
@@ -104,7 +116,7 @@ def _scan(family: Family) -> Callable[..., None]:
                 our_facts = (np.float32(queries.indptr[query + 1] - queries.indptr[query]), np.float32(0))
                 their_facts = (load(counts, 0, BLOCK), zero)
                 store(values, 0, greatest(score(sums, our_facts, their_facts, constants), 0))
-                offer_lanes(best, query, values, 0, members, slot)
+                _offer_block(best, query, values, members, slot)
             _spread(rows, members, slot, spread, 0.0)
 
     return scan

@@ -32,11 +32,11 @@ def fit_model(
         preparation=plan.preparation,
         metric=plan.metric,
         points=indexed.points.rows,
-        cells=neighbors.for_new_rows(indexed, lineage.parameters["recall"], lineage.seed),
+        cells=neighbors.for_new_rows(indexed, lineage.seed),
         coordinates=coordinates.values,
         spacing=spacing,
-        far_above=novelty.unusual_novelty(graph.neighbors, spacing, plan.cells.members),
-        metric_arguments=metric.plain_arguments if metric.function else {},
+        far_above=novelty.unusual_novelty(graph.neighbors, spacing, plan.join.cells.members),
+        metric_arguments=metric.custom_arguments,
         lineage=lineage,
     )
 

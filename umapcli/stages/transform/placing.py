@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from umapcli.numerics.csr import Csr
+from umapcli.numerics.grouping import row_numbers
 from umapcli.options.groups import LayoutOptions
 from umapcli.options.values import inherit
 from umapcli.stages import stage_rng
@@ -103,8 +104,9 @@ class Placer:
     def _search(self, queries: Matrix, row_hashes: duplicates.RowHashes) -> Nearest:
         metric = self._model.metric
         salts = row_hashes.salts
-        candidates = self._index.shortlist(queries, salts, self._k + finder.SPARE_CANDIDATES).rows()
-        rows, scores = finder.best_of(self.points, queries, salts, candidates, self._k - 1)
+        every_query = row_numbers(len(salts))
+        candidates = self._index.shortlist(queries, every_query, salts, finder.shortlist_length(self._k - 1)).rows()
+        rows, scores = finder.best_of(self.points, queries, every_query, salts, candidates, self._k - 1)
         distances = metric.distances(scores)
         if metric.definition.zero_is_void:
             distances[row_hashes.is_zero] = np.inf
