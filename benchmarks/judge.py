@@ -2,17 +2,19 @@
 
     python judge.py DATA.npy COORDS.npy [--labels LABELS.npy] [--cosine]
 
-These five figures are what docs/performance.md means by quality.
+These six figures are what docs/performance.md means by quality.
 """
 
 import argparse
 import json
 
 import numpy as np
+from scipy import ndimage
 from scipy.spatial import cKDTree
 from scipy.stats import spearmanr
 
 K = 15
+GAPS = (0.03, 0.06, 0.12)  # as shares of the median distance in the layout
 
 
 class Judge:
@@ -43,10 +45,21 @@ class Judge:
             "torn": (stretch > 0.25 * np.median(self._pair_distances(coords))).mean(),
             "global": spearmanr(self._pair_distances(self.data), self._pair_distances(coords))[0],
         }
+        if coords.shape[1] == 2:
+            scores["cut"] = np.mean([self._cut(coords, true_near, gap) for gap in GAPS])
         if self.labels is not None:
             votes = [np.bincount(row).argmax() for row in self.labels[near]]
             scores["label_accuracy"] = np.mean(votes == self.labels[self.queries])
         return {name: round(float(value), 4) for name, value in scores.items()}
+
+    def _cut(self, coords, true_near, gap):
+        """Lower is better. True neighbours with empty space between them: it exposes a continuum drawn as islands."""
+        side = max(gap * np.median(self._pair_distances(coords)), np.ptp(coords) / 4000)
+        squares = tuple(((coords - coords.min(0)) / side).astype(int).T)
+        inked = np.zeros([axis.max() + 1 for axis in squares], bool)
+        inked[squares] = True
+        islands = ndimage.label(inked, np.ones((3, 3)))[0][squares]
+        return (islands[true_near] != islands[self.queries, None]).mean()
 
     def _pair_distances(self, points):
         return np.linalg.norm(points[self.pairs[0]] - points[self.pairs[1]], axis=1)

@@ -5,6 +5,7 @@ import pytest
 import scipy.sparse
 from helpers import blobs, label_agreement, nearest, normal, overlap
 from scipy.spatial import cKDTree
+from scipy.stats import spearmanr
 
 DEFAULT_K = 15
 PYNNDESCENT = pytest.param("pynndescent", marks=[pytest.mark.slow, pytest.mark.xdist_group("pynndescent")])
@@ -125,10 +126,19 @@ def test_chained_blobs_start_within_bounded_work(cli, knn):
     assert label_agreement(layout[:2000], labels) > 0.99
 
 
-def test_a_long_curve_falls_back_and_says_so(cli, knn):
+def long_curve():
     along = np.linspace(0, 30, 20_000)
-    helix = np.column_stack([np.cos(along), np.sin(along), along])
-    embed(cli, helix, *knn, "-k", 3, "--n-epochs", 20)
+    return np.column_stack([np.cos(along), np.sin(along), along])
+
+
+def test_a_long_curve_starts_unrolled(cli, knn):
+    start = embed(cli, long_curve(), *knn, "-k", 3, "--n-epochs", 0, "--n-components", 1)
+    assert abs(spearmanr(start[:, 0], np.arange(len(start))).statistic) > 0.99
+
+
+def test_a_start_that_spends_its_work_falls_back_and_says_so(cli, monkeypatch):
+    monkeypatch.setattr("umapcli.stages.init.spectral.MAX_PASSES", 20)
+    embed(cli, long_curve(), "-k", 3, "--n-epochs", 20)
     assert "did not converge" in cli.last.err
     assert any("did not converge" in note for note in cli.record()["diagnostics"]["notes"])
 

@@ -16,6 +16,8 @@ from umapcli.stages.layout.schedule import Schedule
 from umapcli.stages.layout.tiles import MIN_SQUARE
 
 WIDTH = 16
+# The repulsion takes its power straight from a float's bits.
+CRUDE_ERROR = 0.1
 CURVES = [(0.1, 1), (0, 1), (0.5, 1), (1, 1), (0.3, 2.5), (0.05, 0.5)]
 
 
@@ -45,11 +47,11 @@ def test_a_and_b_match_umap_learns(min_dist, spread):
     assert in_layout_units(unit_curve(min_dist, spread), spread) == pytest.approx(expected, rel=1e-3)
 
 
-def _evaluate_forces(squares: F32, curve: Curve, core: float, pulls: F32, pushes: F32) -> None:
+def _evaluate_forces(squares: F32, curve: Curve, core: float, grip: float, pulls: F32, pushes: F32) -> None:
     for at in range(0, len(squares), WIDTH):
         square = load(squares, at, WIDTH) + MIN_SQUARE
-        store(pulls, at, forces.attraction(square, curve))
-        store(pushes, at, forces.repulsion(square, curve, core))
+        store(pulls, at, forces.attraction(square, curve, grip))
+        store(pushes, at, forces.repulsion(square, forces.push_of(curve, core, np.float32(1))))
 
 
 @pytest.fixture(scope="module")
@@ -57,10 +59,10 @@ def pull_and_push():
     """The layout kernel's own two terms, as forces along the line between two points: positive pushes apart."""
     kernel = Kernel(_evaluate_forces)
 
-    def evaluate(radii, curve, core=0.0):
+    def evaluate(radii, curve, core=0.0, grip=0.0):
         pulls = np.empty(len(radii), np.float32)
         pushes = np.empty(len(radii), np.float32)
-        kernel(np.square(radii).astype(np.float32), curve, core, pulls, pushes)
+        kernel(np.square(radii).astype(np.float32), curve, core, grip, pulls, pushes)
         return pulls * radii, pushes * radii
 
     return evaluate
@@ -77,12 +79,13 @@ def test_forces_are_the_gradient_of_the_cross_entropy(pull_and_push, min_dist):
 
     pull, push = pull_and_push(radii, curve)
     assert pull == pytest.approx(downhill(lambda q: -np.log(q)), rel=0.01)
-    assert push == pytest.approx(downhill(lambda q: -np.log1p(-q)), rel=0.01)
+    assert push == pytest.approx(downhill(lambda q: -np.log1p(-q)), rel=CRUDE_ERROR)
+    assert (np.diff(push) < 0).all()
     for p in (0.05, 0.5, 0.95):
         net_force = p * pull + (1 - p) * push
         shortfall = p - similarity(radii, *curve)
-        assert (net_force[shortfall > 0.01] < 0).all()
-        assert (net_force[shortfall < -0.01] > 0).all()
+        assert (net_force[shortfall > 0.25 * CRUDE_ERROR] < 0).all()
+        assert (net_force[shortfall < -0.25 * CRUDE_ERROR] > 0).all()
 
 
 @pytest.mark.parametrize("min_dist", [0, 0.1, 0.5, 1])
@@ -96,10 +99,18 @@ def test_forces_between_coincident_points_are_finite(pull_and_push, min_dist, co
 def test_no_push_is_much_longer_than_the_default_ones(pull_and_push, min_dist, strength, learning_rate):
     curve = unit_curve(min_dist, 1)
     radii = np.geomspace(0.01, 100, 20 * WIDTH)
-    schedule = Schedule().scaled(LayoutOptions(repulsion_strength=strength, learning_rate=learning_rate))
-    for step in schedule.steps(np.linspace(0, 1, 21), curve):
-        _, push = pull_and_push(radii, curve, step.core)
-        assert step.push * push.max() < 1.3 * curve.b
+    schedule = Schedule.of(LayoutOptions(repulsion_strength=strength, learning_rate=learning_rate), n_rows=50_000)
+    steps = schedule.steps(np.linspace(0, 1, 21), curve)
+    for size, core in zip(steps.push, steps.core, strict=True):
+        _, push = pull_and_push(radii, curve, core)
+        assert size * push.max() < 1.3 * curve.b
+
+
+def test_an_edge_with_a_grip_does_not_let_go(pull_and_push):
+    radii = np.geomspace(3, 1000, WIDTH)
+    curve = unit_curve(0.1, 1)
+    pull, _ = pull_and_push(radii, curve, grip=0.25)
+    assert -pull == pytest.approx(np.full(WIDTH, curve.b), rel=0.12)
 
 
 def test_digits_make_a_good_picture(cli, digits):

@@ -5,7 +5,8 @@ import pytest
 import scipy.linalg
 import scipy.sparse
 import scipy.sparse.csgraph
-from helpers import blobs, label_agreement
+import scipy.sparse.linalg
+from helpers import blobs, label_agreement, normal
 from sklearn.decomposition import PCA
 
 
@@ -21,6 +22,15 @@ def test_spectral_start_spans_scipys_eigenvectors(cli, digits, n_rows, n_compone
     laplacian = scipy.sparse.csgraph.laplacian(scipy.sparse.load_npz("built.npz").toarray(), normed=True)
     _, vectors = scipy.linalg.eigh(laplacian, subset_by_index=(1, n_components))
     assert np.cos(scipy.linalg.subspace_angles(start, vectors)).min() > 0.999
+
+
+def test_the_start_of_a_large_graph_spans_scipys_eigenvectors(cli):
+    cli.graph(normal(60_000, 6) * [4, 2.5, 1, 1, 1, 1])
+    laplacian = scipy.sparse.csgraph.laplacian(scipy.sparse.load_npz("built.npz").astype(float), normed=True)
+    walk = scipy.sparse.eye(60_000) - laplacian
+    _, vectors = scipy.sparse.linalg.eigsh(walk, k=4, which="LA", tol=1e-6, v0=np.ones(60_000))
+    assert np.cos(scipy.linalg.subspace_angles(start_of_graph(cli), vectors[:, :3])).min() > 0.99
+    assert "did not converge" not in cli.last.err
 
 
 def test_components_start_without_overlap(cli):

@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from umapcli.numerics import adjacency
+from umapcli.numerics import adjacency, coarsening
 from umapcli.numerics.csr import Csr
 from umapcli.numerics.grouping import Groups, offsets
 from umapcli.types import Column, JsonDict, Matrix, SparseMatrix, cached_property
@@ -126,6 +126,15 @@ class Graph:
     @cached_property
     def adjacency(self) -> adjacency.Adjacency:
         return adjacency.build(self.edges, self.components, self.coarse.originals)
+
+    @cached_property
+    def levels(self) -> list[coarsening.Level]:
+        """Of the vertices that have edges."""
+        return coarsening.levels_of(self.adjacency.edges, self.adjacency.degrees[: self.adjacency.n_joined])
+
+    def let_go_of_levels(self) -> None:
+        """They are made again if they are needed again."""
+        vars(self).pop("levels", None)
 
     def without_neighbors(self) -> "Graph":
         """To free their memory."""

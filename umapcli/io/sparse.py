@@ -145,10 +145,12 @@ def _read_rows(entries: StoredEntries, indptr: NDArray[np.int64]) -> Csr:
 def _read_columns(entries: StoredEntries, indptr: NDArray[np.int64]) -> Csr:
     """One pass counts each row's entries, and another puts them in their places."""
     row_lengths = np.zeros(entries.bound, np.int64)
+    nothing = _allocate(np.zeros(1, np.int64))
     for chunk in _chunks(indptr):
-        row_lengths += np.bincount(entries.read_indices(chunk).astype(np.intp), minlength=entries.bound)
+        places = nothing._replace(indices=entries.read_indices(chunk).astype(np.int32))
+        scatter_columns(places, chunk.start, row_lengths, nothing)
     rows = _allocate(offsets(row_lengths))
-    next_free = rows.indptr.copy()
+    next_free = rows.indptr[:-1].copy()
     for chunk in _chunks(indptr):
         indices = entries.read_indices(chunk).astype(np.int32)
         scatter_columns(

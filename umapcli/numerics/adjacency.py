@@ -59,16 +59,21 @@ def build(graph: Csr, components: Groups, originals: NDArray[np.int32]) -> Adjac
 def components_of(graph: Csr, order: NDArray[np.int32]) -> Groups:
     """The rows of `order`, by connected component, and in that order within each. Rows without edges come last."""
     n_rows = len(graph.indptr) - 1
-    parents = row_numbers(n_rows)
-    _join_components.over(len(order), graph, order, parents, grain=GRAIN)
-    roots = np.empty(len(order), np.int32)
-    _find_roots.over(len(order), order, parents, roots, grain=GRAIN)
-
+    roots = roots_of(graph, order, is_symmetric=True)
     sizes = np.bincount(roots)
     ordered_roots = np.append(np.flatnonzero(sizes > 1), np.flatnonzero(sizes == 1))
     component_of_root = np.empty(n_rows, np.int32)
     component_of_root[ordered_roots] = row_numbers(len(ordered_roots))
     return group_by(component_of_root[roots], len(ordered_roots), order)
+
+
+def roots_of(graph: Csr, order: NDArray[np.int32], is_symmetric: bool) -> NDArray[np.int32]:
+    """For the rows of `order`, the first row that each is connected to."""
+    parents = row_numbers(len(graph.indptr) - 1)
+    _join_components.over(len(order), graph, order, is_symmetric, parents, grain=GRAIN)
+    roots = np.empty(len(order), np.int32)
+    _find_roots.over(len(order), order, parents, roots, grain=GRAIN)
+    return roots
 
 
 def is_symmetric(graph: Csr) -> bool:
@@ -110,7 +115,7 @@ def _prefetch_row(graph: Csr, rows: I32, visit: int) -> None:
 
 
 @kernel
-def _join_components(graph: Csr, order: I32, parents: I32, first: int, last: int) -> None:
+def _join_components(graph: Csr, order: I32, is_symmetric: int, parents: I32, first: int, last: int) -> None:
     """Lock-free union-find. A root always joins a smaller one, so each component ends under its first row."""
     for visit in range(first, last):
         _prefetch_row(graph, order, visit)
@@ -118,7 +123,7 @@ def _join_components(graph: Csr, order: I32, parents: I32, first: int, last: int
         for at in range(graph.indptr[row], graph.indptr[row + 1]):
             ours = np.int64(row)
             theirs = np.int64(element(graph.indices, at))
-            if theirs > row:  # the other end joins them
+            if is_symmetric and theirs > row:  # the other end joins them
                 continue
             while True:
                 ours = _root(parents, ours)

@@ -4,7 +4,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from umapcli.numerics.jit import F32, helper, kernel
-from umapcli.numerics.jit.lanes import Lanes, as_float, as_int, greatest, least, load_some, store_some, to_float
+from umapcli.numerics.jit.lanes import (
+    Lanes,
+    as_float,
+    as_int,
+    greatest,
+    largest,
+    least,
+    load_some,
+    splat,
+    store_some,
+    to_float,
+    to_int,
+)
 
 # Lanes in most kernels: one AVX-512 register of float32.
 WIDTH = 16
@@ -13,6 +25,8 @@ LN2 = 0.6931471805599453
 ROUNDER = 1.5 * 2**23
 SQRT_HALF_BITS = 0x3F3504F3  # of the float32 nearest to sqrt(1/2)
 MANTISSA_BITS = 23
+# The bits of 1, less what the bits of a float fall short of its logarithm by on average.
+CRUDE_ONE_BITS = (127 - 0.0573) * 2**MANTISSA_BITS
 # Powers of two within this range stay normal float32 values when multiplied by a mantissa.
 MAX_EXPONENT = 125
 VALUES_PER_TASK = 1 << 18
@@ -70,6 +84,19 @@ def rough_exp2(x: Lanes) -> Lanes:
 @helper
 def rough_power(x: Lanes, exponent: float) -> Lanes:
     return rough_exp2(exponent * rough_log2(x))
+
+
+@helper
+def crude_power(x: Lanes, exponent: float, factor_bits: float) -> Lanes:
+    """factor * x**exponent within 10%, for an exponent up to 2. A float's bits are nearly linear in its logarithm."""
+    return as_float(to_int(to_float(as_int(x)) * exponent + factor_bits))
+
+
+@helper
+def bits_of_factor(factor: float, exponent: float) -> Lanes:
+    """For `crude_power`."""
+    logarithm = largest(rough_log2(splat(factor, WIDTH)))
+    return np.float32(logarithm * 2**MANTISSA_BITS + (1 - exponent) * CRUDE_ONE_BITS)
 
 
 @helper

@@ -6,10 +6,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from umapcli.numerics import parallel, storage
-from umapcli.numerics.jit import I32, I64, F32x2, F64x2, I32x2, I64x2, kernel
+from umapcli.numerics.jit import I32, I64, F32x2, I32x2, I64x2, kernel
+from umapcli.numerics.jit.lanes import element, put, scratch
 
 LABELS_PER_TASK = 1 << 16
 GROUPS_PER_TASK = 8
+SUMMED_COLUMNS = 1024
 
 
 class Groups(NamedTuple):
@@ -34,10 +36,10 @@ def group_by(labels: NDArray[np.int32], n_groups: int, items: NDArray[np.int32])
     n_blocks = max(1, min(parallel.thread_count(), table.size // max(LABELS_PER_TASK, n_groups)))
     counts = np.zeros((n_blocks, n_groups), np.int64)
     _counting_sort.over(n_blocks, table, items, counts, items[:0], grain=1)
-    starts = offsets(counts.sum(axis=0))
-    cursors = starts[:-1] + counts.cumsum(axis=0) - counts
+    starts = np.empty(n_groups + 1, np.int64)
+    _to_cursors(counts, starts)
     members = storage.allocate((starts[-1],), np.int32)
-    _counting_sort.over(n_blocks, table, items, cursors, members, grain=1)
+    _counting_sort.over(n_blocks, table, items, counts, members, grain=1)
     return Groups(starts, members)
 
 
@@ -72,16 +74,37 @@ def _counting_sort(labels: I32x2, items: I32, cursors: I64x2, members: I32, firs
                     cursors[block, label] += 1
 
 
-def group_means(rows: NDArray[np.float32], groups: Groups) -> NDArray[np.float64]:
-    sums = np.zeros((len(groups.sizes), rows.shape[1]))
-    _add_rows.over(len(sums), rows, groups, sums, grain=GROUPS_PER_TASK)
-    return sums / groups.sizes[:, None]
+@kernel
+def _to_cursors(counts: I64x2, starts: I64) -> None:
+    """Replace each count by where that block's items of that group begin."""
+    reached = 0
+    for group in range(counts.shape[1]):
+        starts[group] = reached
+        for block in range(len(counts)):
+            count = counts[block, group]
+            counts[block, group] = reached
+            reached += count
+    starts[counts.shape[1]] = reached
+
+
+def group_means(rows: NDArray[np.float32], groups: Groups) -> NDArray[np.float32]:
+    means = np.empty((len(groups.starts) - 1, rows.shape[1]), np.float32)
+    _average_rows.over(len(means), rows, groups, means, grain=GROUPS_PER_TASK)
+    return means
 
 
 @kernel
-def _add_rows(rows: F32x2, groups: Groups, sums: F64x2, first: int, last: int) -> None:
+def _average_rows(rows: F32x2, groups: Groups, means: F32x2, first: int, last: int) -> None:
+    """In float64, a run of columns at a time."""
+    sums = scratch(SUMMED_COLUMNS, np.float64)
     for group in range(first, last):
-        for at in range(groups.starts[group], groups.starts[group + 1]):
-            row = groups.members[at]
-            for column in range(rows.shape[1]):
-                sums[group, column] += rows[row, column]
+        for start in range(0, rows.shape[1], SUMMED_COLUMNS):
+            n_columns = min(SUMMED_COLUMNS, rows.shape[1] - start)
+            for column in range(n_columns):
+                put(sums, column, 0)
+            for at in range(groups.starts[group], groups.starts[group + 1]):
+                origin = groups.members[at] * rows.shape[1] + start
+                for column in range(n_columns):
+                    put(sums, column, element(sums, column) + element(rows, origin + column))
+            for column in range(n_columns):
+                means[group, start + column] = element(sums, column) / (groups.starts[group + 1] - groups.starts[group])

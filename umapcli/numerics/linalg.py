@@ -75,9 +75,10 @@ def multiply_transposed(matrix: Matrix, right: NDArray[np.float32]) -> NDArray[n
 
 def small_product(left: NDArray[np.float64], right: NDArray[np.float64]) -> NDArray[np.float64]:
     """left @ right, in float64."""
+    if left.shape[1] != len(right):
+        raise ValueError(f"cannot multiply {left.shape} by {right.shape}")
     out = np.zeros((left.shape[0], right.shape[1]))
-    for inner in range(len(right)):
-        out += left[:, inner, None] * right[inner]
+    _small_product(np.ascontiguousarray(left, np.float64), np.ascontiguousarray(right, np.float64), out)
     return out
 
 
@@ -196,6 +197,14 @@ def _sparse_transposed_times(matrix: Csr, right: F32x2, partial: F32x2, first: i
             for at in range(matrix.indptr[row], matrix.indptr[row + 1]):
                 target = stripe * partial.shape[1] + element(matrix.indices, at) * width
                 _add_multiple(partial, target, element(matrix.data, at), right, row)
+
+
+@kernel
+def _small_product(left: F64x2, right: F64x2, out: F64x2) -> None:
+    for row in range(len(left)):
+        for inner in range(len(right)):
+            for column in range(right.shape[1]):
+                out[row, column] += left[row, inner] * right[inner, column]
 
 
 @helper

@@ -129,5 +129,10 @@ def take_rows(matrix: Matrix, rows: NDArray) -> Matrix:
     if not isinstance(matrix, np.ndarray):
         return matrix[rows]
     out = allocate((len(rows), matrix.shape[1]), matrix.dtype)
-    each_row_block(lambda part: np.copyto(out[part], matrix[rows[part]]), out)
+    each_row_block(lambda part: np.copyto(out[part], _taken(matrix, rows[part])), out)
     return out
+
+
+def _taken(matrix: NDArray, rows: NDArray) -> NDArray:
+    """`take` is the quicker, but would first copy all of a matrix that is not contiguous."""
+    return matrix.take(rows, axis=0) if matrix.flags.c_contiguous else matrix[rows]

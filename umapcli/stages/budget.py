@@ -10,11 +10,14 @@ from umapcli.numerics import storage
 from umapcli.report import counted
 from umapcli.runtime import MIB
 from umapcli.stages.init.spectral import block_width
-from umapcli.stages.layout.forces import SLOTS
+from umapcli.stages.layout.sampling import SLOTS
+from umapcli.stages.neighbors.finder import shortlist_length
 from umapcli.stages.neighbors.sketch import SKETCH_WIDTH
+from umapcli.stages.neighbors.tuning import USUAL_PROBES
 
 GIB = 1 << 30
 WORD_BYTES = 4  # of a float32 or an int32
+KEY_BYTES = 8
 # Python and its libraries.
 BASE_BYTES = 150 * MIB
 # Each thread's batch of queries, shortlists and decoded rows.
@@ -23,6 +26,8 @@ THREAD_BYTES = 32 * MIB
 BOOKKEEPING_BYTES_PER_ROW = 120
 # Undirected edges stored in a row, for each neighbour.
 EDGES_PER_NEIGHBOR = 1.6
+# The edges of all coarse levels, beside those of the graph.
+COARSE_EDGE_SHARE = 0.8
 
 
 class Size(NamedTuple):
@@ -81,16 +86,18 @@ def _arrays_of_search(size: Size) -> list[float]:
     is_sparse = size.n_values < n_dense_values  # then each value has an index beside it
     data = [WORD_BYTES * size.n_values] * (2 if is_sparse else 1)
     prepared = WORD_BYTES * min(n_dense_values, 2 * size.n_values)
-    packed = prepared / 2
-    return [*([] if size.is_mapped else data), prepared, packed, *_neighbor_lists(size)]
+    shortlists = KEY_BYTES * size.n_rows * shortlist_length(size.k - 1)
+    probes = [WORD_BYTES * size.n_rows * USUAL_PROBES] * 2  # by row, and by cell
+    return [*([] if size.is_mapped else data), prepared, shortlists, *probes, *_neighbor_lists(size)]
 
 
 def _arrays_of_layout(size: Size) -> list[float]:
     column = WORD_BYTES * size.n_rows
     edges = [column * size.k * EDGES_PER_NEIGHBOR] * 4  # ends and weights, of the graph and of its adjacency
+    coarse_edges = [edges[0] * COARSE_EDGE_SHARE] * 2
     drawn_edges = column * SLOTS
     positions = [column * size.n_components] * 3  # the start, the last step's and the next
-    return [*_neighbor_lists(size), *edges, drawn_edges, *positions]
+    return [*_neighbor_lists(size), *edges, *coarse_edges, drawn_edges, *positions]
 
 
 def _neighbor_lists(size: Size) -> list[float]:

@@ -13,6 +13,7 @@ Each node of the manifest is an object with one of these keys:
 import json
 import zipfile
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,7 @@ from umapcli.io import sparse
 from umapcli.io.formats import format_of, translating
 from umapcli.io.stored import checks, members
 from umapcli.io.stored.values import ANY, check_array, check_equal, check_integer, require
+from umapcli.numerics import parallel
 from umapcli.numerics.conditioning import Conditioning
 from umapcli.numerics.csr import Csr
 from umapcli.numerics.pca import Projection
@@ -104,7 +106,10 @@ def read(path: Path, field: str | None = None) -> Any:
     """The artifact, or only one of its fields. Nothing but its lineage is checked yet."""
     with translating(path), zipfile.ZipFile(path) as archive:
         manifest = _read_manifest(path, archive)
-        artifact = _unpack(manifest["fields"][field] if field else manifest, archive)
+        node = manifest["fields"][field] if field else manifest
+        names = list(dict.fromkeys(_members_in(node)))
+        arrays = parallel.each(partial(members.read, archive), names)  # each is checksummed as it is read
+        artifact = _unpack(node, dict(zip(names, arrays, strict=True)))
         if field in (None, "lineage"):
             checks.check_lineage(artifact if field else artifact.lineage)
         return artifact
@@ -118,7 +123,7 @@ def is_ours(path: Path) -> bool:
 
 def _read_manifest(path: Path, archive: zipfile.ZipFile) -> JsonDict:
     members.check_sizes(archive, path.stat().st_size)
-    manifest = json.loads(_read_bytes(archive, MANIFEST).tobytes())
+    manifest = json.loads(_as_bytes(members.read(archive, MANIFEST), MANIFEST).tobytes())
     version = manifest["format_version"]
     check_integer(version, "format_version", lowest=1)
     if version > FORMAT_VERSION:
@@ -157,16 +162,24 @@ def _pack(value: Any, name: str, arrays: dict[str, NDArray]) -> JsonDict:
     return {"value": value}
 
 
-def _unpack(node: JsonDict, archive: zipfile.ZipFile) -> Any:
+def _members_in(node: JsonDict) -> list[str]:
+    if "type" in node:
+        return [name for child in node["fields"].values() for name in _members_in(child)]
+    if "sparse" in node:
+        return _members_in(node["sparse"])
+    return [node[key] for key in ("array", "table", "column") if key in node]
+
+
+def _unpack(node: JsonDict, arrays: dict[str, NDArray]) -> Any:
     if "array" in node:
-        return members.read(archive, node["array"])
+        return arrays[node["array"]]
     if "type" in node:
         kind = TYPES[node["type"]]
         fields = _fields_of(kind)
         require(node["fields"].keys() == fields.keys(), node["type"])
-        return kind(**{fields[stored]: _unpack(child, archive) for stored, child in node["fields"].items()})
+        return kind(**{fields[stored]: _unpack(child, arrays) for stored, child in node["fields"].items()})
     if "sparse" in node:
-        parts = _unpack(node["sparse"], archive)
+        parts = _unpack(node["sparse"], arrays)
         checks.check_sparse_parts(parts, node["shape"])
         return sparse.from_stored(parts._asdict(), tuple(node["shape"]), by_rows=True)
     if "value" in node:
@@ -174,11 +187,10 @@ def _unpack(node: JsonDict, archive: zipfile.ZipFile) -> Any:
     from umapcli.columns import arrow
 
     if "table" in node:
-        return arrow.from_bytes(_read_bytes(archive, node["table"]))
-    return arrow.from_bytes(_read_bytes(archive, node["column"]))["id"]
+        return arrow.from_bytes(_as_bytes(arrays[node["table"]], "table"))
+    return arrow.from_bytes(_as_bytes(arrays[node["column"]], "column"))["id"]
 
 
-def _read_bytes(archive: zipfile.ZipFile, name: str) -> NDArray[np.uint8]:
-    content = members.read(archive, name)
+def _as_bytes(content: NDArray, name: str) -> NDArray[np.uint8]:
     check_array(content, name, np.uint8, (ANY,))
     return content

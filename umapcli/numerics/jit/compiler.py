@@ -35,9 +35,14 @@ LIBRARY_INTRINSICS = (
 )
 
 
-@global_compiler_lock
 def compile_kernel(function: Callable[..., None], symbol: str) -> MachineCode:
     """The code returns 0, or in checked mode something else if it went out of bounds."""
+    machine = target.machine()
+    return MachineCode(numba.__version__, machine.emit_object(optimised_module(function, symbol, machine)))
+
+
+@global_compiler_lock
+def optimised_module(function: Callable[..., None], symbol: str, machine: llvm.TargetMachine) -> llvm.ModuleRef:
     for helper in HELPERS:
         frontend.declare_helper(helper)
     try:
@@ -47,13 +52,14 @@ def compile_kernel(function: Callable[..., None], symbol: str) -> MachineCode:
     module = llvm.parse_assembly(str(_entry_point(translated, symbol)))
     module.link_in(translated.library._get_module_for_linking(), preserve=True)
     _hide_all_but(symbol, module)
-    machine = target.machine()
+    module.triple = machine.triple
+    module.data_layout = str(machine.target_data)
     _optimise(module, machine)
     if needs := _outside_needs(module):
         raise TypeError(
             f"kernel {function.__qualname__} must not allocate, raise or call a library, but needs {', '.join(needs)}"
         )
-    return MachineCode(numba.__version__, machine.emit_object(module))
+    return module
 
 
 def _numba_type(annotation: Annotation) -> types.Type:

@@ -1,7 +1,8 @@
 """Declaring kernels, and calling their machine code."""
 
 import ctypes
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable
+from functools import partial
 from typing import TypeVar
 
 from umapcli.numerics import parallel
@@ -21,16 +22,17 @@ class Kernel(KernelSource):
         KERNELS.append(self)
 
     def __call__(self, *arguments: object) -> None:
-        flat = flatten(parameters_of(self.function), arguments)
-        self.load()(*flat)
+        self.bind(*arguments)()
 
     def over(self, count: int, *arguments: object, grain: int) -> None:
         """Run on all threads. The kernel's last two parameters, `first` and `last`, receive spans of 0..count."""
-        self.bind(*arguments)(count, grain=grain)
+        flat = flatten(parameters_of(self.function)[:-2], arguments)
+        parallel.each_span(partial(self.load(), *flat), count, grain)
 
-    def bind(self, *arguments: object) -> "BoundKernel":
-        """`over` with its leading arguments checked once, for loops that call it often with changing scalars."""
-        return BoundKernel(self, arguments)
+    def bind(self, *arguments: object) -> Callable[[], object]:
+        """A call whose arguments are checked once, for many threads to make. The caller keeps the arrays alive."""
+        flat = flatten(parameters_of(self.function), arguments)
+        return partial(self.load(), *flat)
 
     def load(self) -> Callable[..., object]:
         """The machine code, as a function of flat arguments."""
@@ -45,17 +47,6 @@ class Kernel(KernelSource):
     def _raise_on_overrun(self, status: int, *call: object) -> None:
         if status:
             raise IndexError(f"kernel {self.module}.{self.function.__name__} went outside the bounds of an array")
-
-
-class BoundKernel:
-    def __init__(self, kernel: Kernel, arguments: Sequence[object]) -> None:
-        self._arguments = arguments  # the flat ones are bare addresses, which keep no array alive
-        self._flat = flatten(parameters_of(kernel.function)[: len(arguments)], arguments)
-        self._entry = kernel.load()
-
-    def __call__(self, count: int, *scalars: float, grain: int) -> None:
-        """`scalars` are the remaining arguments before `first` and `last`, with any record spread out."""
-        parallel.each_span(lambda first, last: self._entry(*self._flat, *scalars, first, last), count, grain)
 
 
 def kernel(function: KernelFunction) -> Kernel:

@@ -26,6 +26,9 @@ store_some = _operation("(array, offset, count, lanes): store the first `count` 
 splat = _operation("(scalar, width) -> the scalar in every lane; floats become float32")
 element = _operation("(array, offset) -> one element")
 put = _operation("(array, offset, value): set one element")
+joined = _operation("(lanes, lanes) -> the first's, then the second's")
+evens = _operation("(lanes, lanes) -> from each four lanes: the first's 0 and 2, then the second's")
+odds = _operation("(lanes, lanes) -> from each four lanes: the first's 1 and 3, then the second's")
 shifted = _operation("(before, lanes) -> the last lane of `before`, then all but the last of `lanes`")
 
 where = _operation("(mask, if_true, if_false)")
@@ -58,3 +61,4 @@ fetch_add = _operation("(array, offset, amount) -> the element before adding to 
 swap_if = _operation("(array, offset, expected, new) -> whether the element was `expected`, and so was replaced")
 publish = _operation("(array, offset, value): set one element")
 observe = _operation("(array, offset) -> one element, read afresh each time")
+call = _operation("(address): call the C function there, which takes no arguments")

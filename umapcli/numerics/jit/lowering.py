@@ -203,6 +203,11 @@ def _prefetch(site: CallSite, array: Operand, offset: Operand) -> None:
     site.intrinsic("prefetch.p0", ir.VoidType(), address, for_reading, into_every_cache, as_data)
 
 
+@implements(lanes.call, lambda address: types.none)
+def _call(site: CallSite, address: Operand) -> None:
+    site.builder.call(site.builder.inttoptr(address.value, ir.FunctionType(INT32, []).as_pointer()), [])
+
+
 @implements(lanes.scratch, lambda count, dtype: types.Array(dtype.instance_type, 1, "C"))
 def _scratch(site: CallSite, count: Operand, dtype: Operand) -> ir.Value:
     length = site.cast(count, types.int64)
@@ -281,6 +286,18 @@ def _shifted(site: CallSite, before: Operand, current: Operand) -> ir.Value:
     return site.shuffle(site.cast(before, common), site.cast(current, common), picks)
 
 
+@implements(lanes.joined, lambda left, right: LanesType(left.dtype, 2 * left.width) if left == right else None)
+def _joined(site: CallSite, left: Operand, right: Operand) -> ir.Value:
+    return site.shuffle(left.value, right.value, range(site.result_type.width))
+
+
+def _alternate(site: CallSite, left: Operand, right: Operand, parity: int) -> ir.Value:
+    """One instruction on x86 and on ARM, because no lane leaves its 128 bits."""
+    width = left.type.width
+    picks = [side + four + lane + parity for four in range(0, width, 4) for side in (0, width) for lane in (0, 2)]
+    return site.shuffle(left.value, right.value, picks)
+
+
 def _fold(site: CallSite, operand: Operand, combine: Callable[[ir.Value, ir.Value], ir.Value]) -> ir.Value:
     """Combine the lower half of the lanes with the upper half, until one lane is left."""
     value = operand.value
@@ -339,6 +356,8 @@ def _define_families() -> None:
             _define_arithmetic(operation, instructions)
     for comparison, symbol in COMPARISONS.items():
         implements(comparison, _mask_type, MIXED_OPERANDS)(partial(_comparison, symbol=symbol))
+    implements(lanes.evens, _common_lanes)(partial(_alternate, parity=0))
+    implements(lanes.odds, _common_lanes)(partial(_alternate, parity=1))
     implements(abs, _float_lanes, [(LanesType,)])(partial(_unary_intrinsic, name="fabs"))
     implements(lanes.sqrt, lambda value: value if value == types.float32 else _float_lanes(value))(
         partial(_unary_intrinsic, name="sqrt")

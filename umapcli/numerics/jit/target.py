@@ -2,13 +2,16 @@
 
 import functools
 import os
+import platform
 from typing import NamedTuple
 
 import llvmlite.binding as llvm
+import numpy as np
 
 # What nearly every x86 server has, so that one warmed cache can serve them all.
 PORTABLE_CPU = "x86-64-v3"
 PORTABLE_FEATURES = ("avx2", "bmi", "bmi2", "f16c", "fma", "lzcnt", "movbe")
+ARM_MACHINES = ("aarch64", "arm64")
 
 
 class Cpu(NamedTuple):
@@ -28,6 +31,9 @@ def cpu() -> Cpu:
     features = llvm.get_host_cpu_features()
     if os.environ.get("UMAPCLI_PORTABLE") == "1" and all(map(features.get, PORTABLE_FEATURES)):
         return Cpu(PORTABLE_CPU, features="")
+    if platform.machine() in ARM_MACHINES:  # LLVM does not look for this feature, and numpy does
+        found = np.show_config(mode="dicts")["SIMD Extensions"]
+        features["dotprod"] = "ASIMDDP" in (*found.get("baseline", ()), *found.get("found", ()))
     return Cpu(llvm.get_host_cpu_name(), os.environ.get("NUMBA_CPU_FEATURES", features.flatten()))
 
 

@@ -6,9 +6,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from umapcli.artifacts import CoarseStructure, Neighbors, Target
+from umapcli.numerics import parallel, storage
 from umapcli.numerics.conditioning import Conditioning
-from umapcli.numerics.csr import Csr
+from umapcli.numerics.csr import Csr, stacked
 from umapcli.numerics.grouping import offsets, row_numbers
+from umapcli.numerics.jit import F32, F64, I32, kernel
 from umapcli.options.groups import GraphOptions
 from umapcli.stages import stage_rng
 from umapcli.stages.graph.calibration import NEGLIGIBLE_WEIGHT
@@ -25,6 +27,8 @@ MAX_ABSENT_WEIGHT = 1e-4
 # The target weight at which the data and the target count alike.
 EVEN_WEIGHT = 0.5
 MAX_SALT = 2**31
+LEAST_WEIGHT = np.finfo(np.float32).tiny
+ROWS_PER_TASK = 4096
 
 
 def supervise(edges: Csr, coarse: CoarseStructure, target: Target, k: int, weight: float) -> Csr:
@@ -37,13 +41,11 @@ def supervise(edges: Csr, coarse: CoarseStructure, target: Target, k: int, weigh
 
 
 def _weaken_across_labels(edges: Csr, labels: NDArray[np.float64], weight: float) -> Csr:
-    own_labels = labels.repeat(np.diff(edges.indptr))
-    other_labels = labels[edges.indices]
     factor_across = math.exp(-OTHER_LABEL_DISTANCE / (1 - weight)) if weight < 1 else 0
-    factors = np.full(len(edges.data), factor_across, np.float32)
-    factors[own_labels == other_labels] = 1
-    factors[np.isnan(own_labels) | np.isnan(other_labels)] = math.exp(-UNLABELLED_DISTANCE)
-    return edges._replace(data=edges.data * factors)
+    weights = storage.allocate(edges.data.shape, np.float32)
+    factor_unlabelled = math.exp(-UNLABELLED_DISTANCE)
+    _weaken.over(len(labels), edges, labels, factor_across, factor_unlabelled, weights, grain=ROWS_PER_TASK)
+    return edges._replace(data=weights)
 
 
 def _nearest_values(values: NDArray[np.float64], originals: NDArray[np.int32], k: int) -> Neighbors:
@@ -71,33 +73,55 @@ def _nearest_values(values: NDArray[np.float64], originals: NDArray[np.int32], k
 
 def _intersect(data_edges: Csr, target_edges: Csr, weight: float) -> Csr:
     """A weighted geometric mean over the edges of either graph. An absent edge counts as a very light one."""
-    # As the two parts of complex numbers, both graphs' weights line up on the union of their edges.
-    both = data_edges.to_scipy() + 1j * target_edges.to_scipy()
     absent_in_data = data_edges.data.min(initial=1) / 2
     absent_in_target = min(target_edges.data.min(initial=1) / 2, MAX_ABSENT_WEIGHT)
-    in_data = np.maximum(both.data.real, absent_in_data).astype(np.float64)
-    in_target = np.maximum(both.data.imag, absent_in_target).astype(np.float64)
-    if weight < EVEN_WEIGHT:
-        mixed = in_data * in_target ** (weight / (1 - weight))
-    else:
-        mixed = in_data ** ((1 - weight) / weight) * in_target
-    return Csr(
-        indptr=both.indptr.astype(np.int64), indices=both.indices.astype(np.int32), data=mixed.astype(np.float32)
-    )
+    n_rows = len(data_edges.indptr) - 1
+
+    def mix_block(rows: slice) -> Csr:
+        # As the two parts of complex numbers, both graphs' weights line up on the union of their edges.
+        both = data_edges.some_rows(rows).to_scipy(n_rows) + 1j * target_edges.some_rows(rows).to_scipy(n_rows)
+        in_data = np.maximum(both.data.real, absent_in_data).astype(np.float64)
+        in_target = np.maximum(both.data.imag, absent_in_target).astype(np.float64)
+        if weight < EVEN_WEIGHT:
+            both.data = in_data * in_target ** (weight / (1 - weight))
+        else:
+            both.data = in_data ** ((1 - weight) / weight) * in_target
+        return Csr.of(both)
+
+    return stacked(parallel.each_block(mix_block, n_rows, ROWS_PER_TASK))
 
 
 def _reconnect(edges: Csr, originals: NDArray[np.int32]) -> Csr:
     """Scale each row so that its strongest edge is certain again, and take the fuzzy union. Copies keep their tie."""
-    n_rows = len(originals)
-    rows = row_numbers(n_rows).repeat(np.diff(edges.indptr))
-    ties_a_copy = originals[rows] == originals[edges.indices]
-    weights = np.where(ties_a_copy, 0, edges.data)
-    strongest = np.full(n_rows, np.finfo(np.float32).tiny, np.float32)
-    np.maximum.at(strongest, rows, weights)
+    strongest = np.empty(len(originals), np.float32)
+    _find_strongest.over(len(originals), edges, originals, strongest, grain=ROWS_PER_TASK)
 
-    forward = weights / strongest[rows]
-    backward = weights / strongest[edges.indices]
-    union = np.where(ties_a_copy, 1, forward + backward - forward * backward)
-    is_kept = union > NEGLIGIBLE_WEIGHT
-    indptr = offsets(np.bincount(rows[is_kept], minlength=n_rows))
-    return Csr(indptr=indptr, indices=edges.indices[is_kept], data=union[is_kept])
+    def join_block(block: slice) -> Csr:
+        some = edges.some_rows(block)
+        rows = np.arange(block.start, block.stop).repeat(np.diff(some.indptr))
+        ties_a_copy = originals.take(rows) == originals.take(some.indices)
+        weights = np.where(ties_a_copy, 0, some.data)
+        forward = weights / strongest.take(rows)
+        backward = weights / strongest.take(some.indices)
+        union = np.where(ties_a_copy, 1, forward + backward - forward * backward)
+        is_kept = union > NEGLIGIBLE_WEIGHT
+        return Csr(indptr=offsets(is_kept)[some.indptr], indices=some.indices[is_kept], data=union[is_kept])
+
+    return stacked(parallel.each_block(join_block, len(originals), ROWS_PER_TASK))
+
+
+@kernel
+def _weaken(edges: Csr, labels: F64, across: float, unlabelled: float, out: F32, first: int, last: int) -> None:
+    for row in range(first, last):
+        for at in range(edges.indptr[row], edges.indptr[row + 1]):
+            gap = labels[row] - labels[edges.indices[at]]
+            out[at] = edges.data[at] * (np.float32(1) if gap == 0 else unlabelled if np.isnan(gap) else across)
+
+
+@kernel
+def _find_strongest(edges: Csr, originals: I32, strongest: F32, first: int, last: int) -> None:
+    for row in range(first, last):
+        strongest[row] = LEAST_WEIGHT
+        for at in range(edges.indptr[row], edges.indptr[row + 1]):
+            if originals[edges.indices[at]] != originals[row]:
+                strongest[row] = max(strongest[row], edges.data[at])

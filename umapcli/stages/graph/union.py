@@ -79,12 +79,12 @@ def _prefetch_lists(directed: Directed, row: int) -> None:
 
 
 @helper
-def _place_in_list(directed: Directed, owner: int, row: int) -> int:
+def place_in_list(indices: I32x2, owner: int, row: int) -> int:
     """Where `owner` lists `row`, as an offset into the lists; -1 if it does not."""
-    k = directed.indices.shape[1]
+    k = indices.shape[1]
     place = -1
     for at in range(owner * k, (owner + 1) * k, WIDTH):
-        matches = bitmask(load_some(directed.indices, at, directed.indices.size - at, WIDTH) == row)
+        matches = bitmask(load_some(indices, at, indices.size - at, WIDTH) == row)
         match = at + lowest_bit(matches | 1 << WIDTH)
         place = match if match < min(at + WIDTH, (owner + 1) * k) else place
     return place
@@ -107,7 +107,7 @@ def _join_directions(directed: Directed, order: I32, n_unlisted: I32, first: int
             if other < 0 or (is_copy and column > 1):  # a copy lists its original first
                 put(directed.weights, here, 0)
                 continue
-            there = _place_in_list(directed, other, row)
+            there = place_in_list(directed.indices, other, row)
             is_mutual = there >= 0
             if is_mutual and other < row:  # the other end joins the two
                 continue

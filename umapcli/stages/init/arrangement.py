@@ -31,7 +31,7 @@ def arrange(graph: Graph, n_dimensions: int, rng: np.random.Generator) -> Discs:
     sizes = components.sizes
     wanted = JITTER * (rng.random((len(sizes), n_dimensions)) - 0.5)
     if graph.coarse.sketch is not None and len(sizes) > 1:
-        wanted += _flatten(group_means(graph.coarse.sketch, components), sizes, n_dimensions)
+        wanted += _flatten(group_means(graph.coarse.sketch, components).astype(np.float64), sizes, n_dimensions)
     return _without_overlap(wanted, sizes)
 
 

@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from umapcli.artifacts import Graph
-from umapcli.numerics import linalg, parallel
+from umapcli.numerics import linalg, parallel, pca
+from umapcli.numerics.grouping import evenly_spaced
 from umapcli.numerics.rowwise import row_sums
 from umapcli.report import Report, counted
 from umapcli.stages import stage_rng
@@ -17,8 +18,8 @@ MAX_SOLVED = 256
 MIN_SOLVED_SIZE = 65
 # A component this large keeps all threads busy alone. Smaller ones are solved side by side.
 MIN_THREADED_SIZE = 1 << 17
-# The share of noise in the first guess, so that it leans towards every eigenvector.
-GUESS_NOISE = 0.3
+# A shape is turned to agree with the sketch on this many of its vertices.
+TURNING_SAMPLE = 4096
 
 
 def random_clouds(n_vertices: int, n_dimensions: int, rng: np.random.Generator) -> NDArray[np.float32]:
@@ -32,7 +33,7 @@ def fill_with_eigenmaps(positions: NDArray[np.float32], graph: Graph, seed: int,
     sizes = np.diff(starts)
 
     def solve(component: int) -> bool:
-        vertices = slice(starts[component], starts[component + 1])
+        vertices = slice(int(starts[component]), int(starts[component + 1]))
         eigenmap = _shape_of(graph, vertices, positions.shape[1], stage_rng(seed, f"component {component}"))
         positions[vertices] = eigenmap.vectors
         report.advance(sizes[component] / len(positions))
@@ -57,39 +58,19 @@ def _worth_solving(sizes: NDArray[np.int64]) -> list[int]:
 
 
 def _shape_of(graph: Graph, vertices: slice, n_dimensions: int, rng: np.random.Generator) -> spectral.Eigenmap:
-    adjacency = graph.adjacency
-    component = spectral.Component(edges=adjacency.edges, degrees=adjacency.degrees, start=vertices.start)
-    rows = adjacency.rows[vertices]
-    noise = rng.random((len(rows), spectral.block_width(n_dimensions)), np.float32) - 0.5
-    guess = noise * np.float32(GUESS_NOISE)
-
-    if graph.coarse.sketch is None:
-        vectors, has_converged = spectral.eigenmap(component, guess, n_dimensions)
-    else:
-        sketch = _standardised(graph.coarse.sketch.take(rows, axis=0))
-        n_hints = min(sketch.shape[1], guess.shape[1] - spectral.MIN_SPARE_VECTORS)
-        guess[:, 1 : 1 + n_hints] += sketch[:, :n_hints]  # column 0 is for the constant vector
-        vectors, has_converged = spectral.eigenmap(component, guess, n_dimensions)
-        vectors = _turned_towards(sketch, vectors)
-
+    vectors, has_converged = spectral.eigenmap(graph.levels, vertices, n_dimensions, rng)
+    if graph.coarse.sketch is not None:
+        sample = evenly_spaced(len(vectors), TURNING_SAMPLE)
+        sketch = graph.coarse.sketch.take(graph.adjacency.rows[vertices][sample], axis=0)
+        vectors = linalg.multiply(vectors, _rotation_towards(sketch, vectors[sample]))
     longest = math.sqrt(row_sums(vectors).squares.max())
     return spectral.Eigenmap(vectors / np.float32(longest or 1), has_converged)
 
 
-def _standardised(sketch: NDArray[np.float32]) -> NDArray[np.float32]:
-    """In place: centred, and scaled so that the widest column has unit variance."""
-    n_rows = len(sketch)
-    column_sums = linalg.multiply_transposed(sketch, np.ones((n_rows, 1), np.float32))[:, 0]
-    sketch -= (column_sums / n_rows).astype(np.float32)
-    variances = linalg.multiply_transposed(sketch, sketch).diagonal() / n_rows
-    sketch /= np.float32(math.sqrt(variances.max()) or 1)
-    return sketch
-
-
-def _turned_towards(sketch: NDArray[np.float32], vectors: NDArray[np.float32]) -> NDArray[np.float32]:
+def _rotation_towards(sketch: NDArray[np.float32], vectors: NDArray[np.float32]) -> NDArray[np.float64]:
     n_dimensions = vectors.shape[1]
     shared = slice(min(n_dimensions, sketch.shape[1]))
-    agreement = linalg.multiply_transposed(vectors, sketch)[shared, shared]
+    centred = sketch - pca.column_means(sketch).astype(np.float32)
     rotation = np.eye(n_dimensions)
-    rotation[shared, shared] = linalg.nearest_rotation(agreement)
-    return linalg.multiply(vectors, rotation)
+    rotation[shared, shared] = linalg.nearest_rotation(linalg.multiply_transposed(vectors, centred)[shared, shared])
+    return rotation

@@ -4,6 +4,9 @@ The work is done on f with (I - W / degree) f = theta f, where theta lies betwee
 normalised Laplacian are then sqrt(degree) f. Each round applies to a block of vectors a polynomial that damps every
 theta above a cut, takes the best eigenvectors within the block's span, and lowers the cut to the highest of their
 values. A block of eight vectors costs one SIMD operation an edge, hardly more than a single vector.
+
+Most rounds are made on the coarsest version of the graph. Its vectors are carried down and smoothed level by level,
+and the graph itself then needs only a few.
 """
 
 import math
@@ -12,11 +15,13 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from umapcli.numerics import parallel
+from umapcli.numerics import parallel, storage
+from umapcli.numerics.coarsening import Level
 from umapcli.numerics.csr import Csr
-from umapcli.numerics.jit import F32, F32x2, kernel
-from umapcli.numerics.jit.lanes import element, load, splat, store
+from umapcli.numerics.jit import F32, F32x2, helper, kernel
+from umapcli.numerics.jit.lanes import element, load, scratch, splat, store
 from umapcli.numerics.linalg import eigen, multiply, multiply_transposed, small_product, whitening
+from umapcli.numerics.lockstep import STATE_SIZE, Rounds, arrive, await_round, run_rounds, take_task
 
 LANES = 8
 # Vectors beyond those wanted keep the cut away from the wanted values, which is what makes them converge.
@@ -34,18 +39,24 @@ TOLERANCE = 0.03
 SETTLED_CUT = 0.75
 RESIDUAL_NOISE = 1e-7
 # The work bound: as many passes over the edges as visit so many of them, within these limits.
-EDGE_BUDGET = 100_000_000
-MIN_PASSES = 300
+EDGE_BUDGET = 30_000_000
+MIN_PASSES = 16
 MAX_PASSES = 2000
+# A coarse graph stands for a component only if it has this many vertices for each vector.
+MIN_VERTICES_PER_VECTOR = 8
+# Passes that take the steps out of vectors that are constant on each group.
+SMOOTHING_PASSES = 4
 # Sums over the vertices are taken in blocks of a fixed size, so that the threads do not change them.
 SUMMED_ROWS = 1 << 15
-VALUES_PER_TASK = 1 << 15
+ROWS_PER_TASK = 512
+TASKS_PER_THREAD = 2
 
 
 class Component(NamedTuple):
     edges: Csr  # of the whole graph
     degrees: F32  # of the whole graph
     start: int  # the component's first vertex
+    size: int
 
 
 class Eigenmap(NamedTuple):
@@ -75,18 +86,48 @@ def block_width(n_dimensions: int) -> int:
     return math.ceil((1 + n_dimensions + MIN_SPARE_VECTORS) / LANES) * LANES
 
 
-def eigenmap(component: Component, guess: NDArray[np.float32], n_dimensions: int) -> Eigenmap:
-    """The first non-trivial eigenvectors. `guess` is (vertices, `block_width`), and is overwritten."""
-    size, width = guess.shape
-    root_degrees = np.sqrt(component.degrees[component.start : component.start + size, None])
-    if size <= 2 * width:
-        return Eigenmap(_solve_directly(component, root_degrees, n_dimensions), has_converged=True)
+def eigenmap(levels: list[Level], vertices: slice, n_dimensions: int, rng: np.random.Generator) -> Eigenmap:
+    """The first non-trivial eigenvectors of the component with those vertices in the first level."""
+    width = block_width(n_dimensions)
+    components = _on_each_level(levels, vertices, least_size=MIN_VERTICES_PER_VECTOR * width)
+    if components[0].size <= 2 * width:
+        return Eigenmap(_solve_directly(components[0], n_dimensions), has_converged=True)
 
-    indptr = _indptr_of(component, size)
+    coarser = components.pop()
+    block, has_converged = _iterate(coarser, rng.random((coarser.size, width), np.float32) - 0.5, n_dimensions)
+    while components:
+        finer = components.pop()
+        parents = levels[len(components) + 1].parents[finer.start : finer.start + finer.size]
+        block = storage.take_rows(block, parents - coarser.start)
+        if components:
+            block, _ = _filter(finer, block, np.zeros_like(block), FIRST_CUT, SMOOTHING_PASSES)
+        else:
+            block, _ = _iterate(finer, block, n_dimensions)
+        coarser = finer
+    return Eigenmap(block[:, 1 : 1 + n_dimensions] * _root_degrees(coarser), has_converged)
+
+
+def _on_each_level(levels: list[Level], vertices: slice, least_size: int) -> list[Component]:
+    """From the finest on."""
+    components = [Component(levels[0].edges, levels[0].degrees, vertices.start, vertices.stop - vertices.start)]
+    for level in levels[1:]:
+        finer = components[-1]
+        after = finer.start + finer.size
+        start = int(level.parents[finer.start])
+        stop = int(level.parents[after]) if after < len(level.parents) else len(level.degrees)
+        if stop - start < least_size:
+            break
+        components.append(Component(level.edges, level.degrees, start, stop - start))
+    return components
+
+
+def _iterate(component: Component, block: NDArray[np.float32], n_dimensions: int) -> Eigenmap:
+    """Improve a guess, which is overwritten, until its leading vectors settle or the work is spent."""
+    root_degrees = _root_degrees(component)
+    indptr = _indptr_of(component)
     passes_left = min(max(MIN_PASSES, EDGE_BUDGET // (indptr[-1] - indptr[0])), MAX_PASSES)
     wanted = slice(1, 1 + n_dimensions)
-    block = guess
-    spare = np.zeros_like(guess)
+    spare = np.zeros_like(block)
     cut = FIRST_CUT
     while True:
         degree = min(_safe_degree(cut), passes_left)
@@ -100,17 +141,22 @@ def eigenmap(component: Component, guess: NDArray[np.float32], n_dimensions: int
         is_close = estimates.residuals <= TOLERANCE * (cut - estimates.values) + RESIDUAL_NOISE
         has_converged = bool(cut >= SETTLED_CUT * last_cut and is_close[wanted].all())
         if has_converged or passes_left == 0:
-            return Eigenmap(block[:, wanted] * root_degrees, has_converged)
+            return Eigenmap(block, has_converged)
 
 
-def _indptr_of(component: Component, size: int) -> NDArray[np.int64]:
-    return component.edges.indptr[component.start : component.start + size + 1]
+def _indptr_of(component: Component) -> NDArray[np.int64]:
+    return component.edges.indptr[component.start : component.start + component.size + 1]
 
 
-def _solve_directly(component: Component, root_degrees: NDArray[np.float32], n_dimensions: int) -> NDArray[np.float32]:
+def _root_degrees(component: Component) -> NDArray[np.float32]:
+    return np.sqrt(component.degrees[component.start : component.start + component.size, None])
+
+
+def _solve_directly(component: Component, n_dimensions: int) -> NDArray[np.float32]:
     """Axes beyond the number of eigenvectors are zero."""
-    size = len(root_degrees)
-    indptr = _indptr_of(component, size)
+    size = component.size
+    root_degrees = _root_degrees(component)
+    indptr = _indptr_of(component)
     entries = slice(indptr[0], indptr[-1])
     rows = np.arange(size).repeat(np.diff(indptr))
     columns = component.edges.indices[entries] - component.start
@@ -147,10 +193,7 @@ def _filter(
     shift = cut / (2 - cut)
     first_term = _Blend(neighbors=slope, own=shift, earlier=0)
     next_term = _Blend(neighbors=2 * slope, own=2 * shift, earlier=-1)
-    passes = [_pass_over_edges.bind(component, block, spare), _pass_over_edges.bind(component, spare, block)]
-    for n_done in range(degree):
-        blend = next_term if n_done else first_term
-        passes[n_done % 2](len(block), *blend, grain=_grain(block))
+    _make_passes(component, block, spare, first_term, next_term, degree)
     return (spare, block) if degree % 2 else (block, spare)
 
 
@@ -160,7 +203,7 @@ def _rayleigh_ritz(
     """The best eigenvectors within the block's span. Overwrites `spare` with the Laplacian of the block."""
     size, width = block.shape
     block[:, 0] = 1
-    _pass_over_edges.over(size, component, block, spare, LAPLACIAN, grain=_grain(block))
+    _make_passes(component, block, spare, LAPLACIAN, LAPLACIAN, count=1)
 
     def inner_products(rows: slice) -> NDArray[np.float64]:
         both = np.hstack([block[rows], spare[rows]]) * root_degrees[rows]
@@ -182,11 +225,20 @@ def _in_basis(matrix: NDArray[np.float64], basis: NDArray[np.float64]) -> NDArra
     return small_product(basis.T, small_product(matrix, basis))
 
 
-def _grain(block: NDArray[np.float32]) -> int:
-    return 1 + VALUES_PER_TASK // block.shape[1]
+def _make_passes(
+    component: Component,
+    block: NDArray[np.float32],
+    spare: NDArray[np.float32],
+    first: _Blend,
+    later: _Blend,
+    count: int,
+) -> None:
+    """The first reads `block` and writes `spare`, and then the two take turns."""
+    n_tasks = math.ceil(component.size / ROWS_PER_TASK)
+    run_rounds(_passes, (component, block, spare, first, later), range(count), n_threads=n_tasks // TASKS_PER_THREAD)
 
 
-@kernel
+@helper
 def _pass_over_edges(component: Component, block: F32x2, out: F32x2, blend: _Blend, first: int, last: int) -> None:
     edges = component.edges
     width = block.shape[1]
@@ -202,3 +254,19 @@ def _pass_over_edges(component: Component, block: F32x2, out: F32x2, blend: _Ble
             blended += blend.own * load(block, here, LANES)
             blended += blend.earlier * load(out, here, LANES)
             store(out, here, blended)
+
+
+@kernel
+def _passes(component: Component, even: F32x2, odd: F32x2, first: _Blend, later: _Blend, rounds: Rounds) -> None:
+    n_tasks = (component.size + ROWS_PER_TASK - 1) // ROWS_PER_TASK
+    state = scratch(STATE_SIZE, np.int64)
+    arrive(rounds, state)
+    for number in range(rounds.first, rounds.last):
+        read = odd if number % 2 else even
+        written = even if number % 2 else odd
+        task = take_task(rounds, state, number, n_tasks)
+        while task >= 0:
+            stop = min((task + 1) * ROWS_PER_TASK, component.size)
+            _pass_over_edges(component, read, written, later if number else first, task * ROWS_PER_TASK, stop)
+            task = take_task(rounds, state, number, n_tasks)
+        await_round(rounds, state, n_tasks)

@@ -6,11 +6,15 @@ from numpy.typing import NDArray
 from umapcli.artifacts import Coordinates, Graph
 from umapcli.errors import DataError
 from umapcli.numerics import storage
+from umapcli.numerics.grouping import evenly_spaced
 from umapcli.options.groups import LayoutOptions
 from umapcli.report import Report
 from umapcli.stages.layout import strays
 from umapcli.stages.layout.optimiser import optimise
 from umapcli.stages.layout.plan import plan_layout
+
+# The central rows of a picture are found among this many.
+STRAY_SAMPLE = 50_000
 
 
 def lay_out(graph: Graph, start: NDArray[np.float32], options: LayoutOptions, seed: int, report: Report) -> Coordinates:
@@ -28,7 +32,7 @@ def lay_out(graph: Graph, start: NDArray[np.float32], options: LayoutOptions, se
     isolated = positions[adjacency.n_joined :]
     if len(joined):
         joined[:] = optimise(graph, start, plan, seed, report)
-        strays.draw_in(joined, sample=joined)
+        strays.draw_in(joined, sample=joined[evenly_spaced(len(joined), STRAY_SAMPLE)])
     if len(isolated):
         isolated[:] = strays.line_beside(joined, len(isolated))
 

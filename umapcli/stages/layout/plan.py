@@ -1,19 +1,15 @@
 """What follows from the options for one graph: the number of epochs, the curve and the schedule."""
 
-import math
 from typing import NamedTuple
-
-import numpy as np
 
 from umapcli.artifacts import Graph
 from umapcli.options.groups import LayoutOptions
 from umapcli.options.values import flatten
 from umapcli.stages.layout.curve import Curve, in_layout_units, unit_curve
-from umapcli.stages.layout.schedule import STEPS_PER_EPOCH, Schedule
+from umapcli.stages.layout.schedule import STEPS_PER_EPOCH, Schedule, effort_for
 from umapcli.types import JsonDict
 
-# Up to so many rows, so many epochs.
-EPOCHS_BY_SIZE = {10_000: 400, 200_000: 300, math.inf: 200}
+USUAL_EPOCHS = 200
 # densMAP has more to do.
 DENSMAP_EPOCH_FACTOR = 1.4
 # On a line every pair that passes collides, which heats the layout.
@@ -38,16 +34,13 @@ class LayoutPlan(NamedTuple):
 
 
 def plan_layout(graph: Graph, options: LayoutOptions, n_dimensions: int) -> LayoutPlan:
-    n_epochs = _resolve_epochs(options, graph.rows.count)
-    largest_component = int(np.diff(graph.adjacency.component_starts).max())
-    schedule = Schedule().shortened(n_epochs)
-    schedule = schedule.scaled(options, rate_share=ONE_DIMENSION_RATE if n_dimensions == 1 else 1)
-    schedule = schedule.with_guide_for(largest_component)
+    n_distinct = len(graph.coarse.order)
+    n_epochs = _resolve_epochs(options, n_distinct)
+    schedule = Schedule.of(options, n_distinct, rate_share=ONE_DIMENSION_RATE if n_dimensions == 1 else 1)
     return LayoutPlan(options, n_epochs, unit_curve(options.min_dist, options.spread), schedule)
 
 
 def _resolve_epochs(options: LayoutOptions, n_rows: int) -> int:
     if options.n_epochs is not None:
         return options.n_epochs
-    n_epochs = next(epochs for size, epochs in EPOCHS_BY_SIZE.items() if n_rows <= size)
-    return round(n_epochs * DENSMAP_EPOCH_FACTOR) if options.densmap else n_epochs
+    return round(USUAL_EPOCHS * effort_for(n_rows) * (DENSMAP_EPOCH_FACTOR if options.densmap else 1))

@@ -18,7 +18,7 @@ def cell_centres(points: Points, cells: Groups) -> NDArray[np.float32]:
     """For the cells that have members: the mean, or for bits the commonest ones, as many as a member has."""
     filled = Groups(np.unique(cells.starts), cells.members)
     if not points.is_packed:
-        return group_means(points.rows, filled).astype(np.float32)
+        return group_means(points.rows, filled)
     counts = np.zeros((len(filled.sizes), BITS_PER_WORD * points.rows.shape[1]), np.int32)
     _count_bits.over(len(counts), points.rows.view(np.int32), filled, counts, grain=CELLS_PER_TASK)
     ranks = np.argsort(np.argsort(-counts, axis=1, kind="stable"), axis=1, kind="stable")

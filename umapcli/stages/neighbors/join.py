@@ -4,6 +4,7 @@ The work goes cell by cell: a cell's members are packed while its visitors come,
 not depend on the order of offers, so threads and shards may share out the cells in any way.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -11,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from umapcli.numerics import parallel
+from umapcli.numerics import parallel, storage
 from umapcli.numerics.grouping import group_by, offsets, row_numbers
 from umapcli.report import Report
 from umapcli.stages.metrics.families import Points
@@ -62,13 +63,13 @@ class Join:
 
     @property
     def n_probes(self) -> int:
-        return int((self.probes >= 0).any(axis=0).sum())
+        return int((self.probes[self.tuning.slots] >= 0).any(axis=0).sum())
 
     def visits(self) -> tuple[Visits, Visits]:
         """To the members' own cells, and to the others."""
         cells = self.cells
         slots = row_numbers(len(self.probes))
-        visitors = group_by(self.probes[:, 1:].copy(), cells.count, slots)
+        visitors = group_by(storage.map_rows(lambda block: block[:, 1:], self.probes), cells.count, slots)
         at_home = Visits(cells.starts[:-1], cells.starts[1:], slots, cells.members, self.probes)
         away = Visits(visitors.starts[:-1], visitors.starts[1:], visitors.members, cells.members, self.probes)
         return at_home, away
@@ -122,4 +123,8 @@ def _visit(
 
     n_fitting = WORDS_PER_TASK // (CELL_SIZE * points.words_per_row)
     n_shared_out = len(some_cells) // (TASKS_PER_THREAD * parallel.thread_count())
-    parallel.each_block(scan_block, len(some_cells), max(1, min(n_fitting, n_shared_out)))
+    size = max(1, min(n_fitting, n_shared_out))
+    blocks = [slice(first, min(first + size, len(some_cells))) for first in range(0, len(some_cells), size)]
+    # Cells that are next to each other share visitors, so the threads work far apart.
+    stride = math.ceil(len(blocks) / parallel.thread_count())
+    parallel.each(scan_block, [block for turn in range(stride) for block in blocks[turn::stride]])

@@ -96,7 +96,7 @@ def tune(finder: NeighborFinder, members: NDArray[np.int32], aim: Aim, rng: np.r
     centres = cells.train_centres(points, members, rng)
     router = cells.build_router(points, centres)
     routes = cells.route(router, points, members, USUAL_PROBES)
-    by_home = group_by(routes[:, 0].copy(), len(centres), row_numbers(len(members)))
+    by_home = group_by(storage.map_rows(lambda block: block[:, 0], routes), len(centres), row_numbers(len(members)))
     grouped = Cells(by_home.starts, members[by_home.members], centres)
 
     slots = draw_slots(len(members), TUNING_ROWS + HELD_OUT_ROWS, rng)

@@ -11,9 +11,10 @@ from umapcli.options.groups import LayoutOptions
 from umapcli.options.values import inherit
 from umapcli.stages import stage_rng
 from umapcli.stages.graph.calibration import memberships
-from umapcli.stages.layout import strays
+from umapcli.stages.layout import sampling, strays
 from umapcli.stages.layout.curve import unit_curve
-from umapcli.stages.layout.descent import Problem, descend
+from umapcli.stages.layout.descent import Descent, with_spare_rows
+from umapcli.stages.layout.forces import VOLLEY
 from umapcli.stages.layout.schedule import Schedule
 from umapcli.stages.metrics.fitted import MetricSpec
 from umapcli.stages.neighbors import cells, duplicates, finder
@@ -70,9 +71,10 @@ class Placer:
         options = inherit(LayoutOptions(), parameters)
         progress = FROM_PROGRESS + (1 - FROM_PROGRESS) * np.arange(N_STEPS) / N_STEPS
         self._curve = unit_curve(options.min_dist, options.spread)
-        self._steps = Schedule().scaled(options).steps(progress, self._curve)
+        self._steps = Schedule.of(options, len(model.cells.members)).steps(progress, self._curve)
         self._spread = np.float32(options.spread)
         self._anchors = model.coordinates / self._spread
+        self._spare_anchors = with_spare_rows(self._anchors)
         self._aside = strays.line_beside(self._anchors, 1)[0]
 
     def place(self, block: Matrix) -> Placed:
@@ -118,15 +120,17 @@ class Placer:
         with_own_column = np.pad(nearest.distances, [(0, 0), (1, 0)])
         weights = memberships(with_own_column, self._local_connectivity)[:, 1:]
         rows = np.maximum(nearest.rows, 0)  # padding has no weight
-        problem = Problem(
+        ties = sampling.Ties.of(
             edges=Csr(indptr=np.arange(n_rows + 1) * n_neighbors, indices=rows.ravel(), data=weights.ravel()),
             degrees=np.cumsum(weights, axis=1)[:, -1].copy(),  # unlike `sum`, adds in one order for any shape
             identities=salts,
-            curve=self._curve,
-            anchors=self._anchors,
         )
+        rng = stage_rng(self._seed, "transform")
+        negatives = sampling.shared_negatives(self._anchors, N_STEPS, VOLLEY * int(self._steps.n_volleys.max()), rng)
         start = _most_central(self._anchors[rows], weights)
-        return descend(start, problem, self._steps, stage_rng(self._seed, "transform"))
+        descent = Descent(start, ties, negatives, self._curve, self._steps, rng, anchors=self._spare_anchors)
+        descent.step_until(N_STEPS)
+        return descent.positions
 
 
 def _most_central(positions: NDArray[np.float32], weights: NDArray[np.float32]) -> NDArray[np.float32]:
