@@ -11,9 +11,7 @@ OWN = RESULTS / "feature.parquet"
 THEIRS = RESULTS / "feature.npy"
 SHAPES = {"10 dimensions": ("--n-components", 10), "k=50": ("-k", 50), "densmap": ("--densmap",)}
 PARAMETERS = {"10 dimensions": {"n_components": 10}, "k=50": {"n_neighbors": 50}, "densmap": {"densmap": True}}
-METRICS = ["manhattan", "chebyshev", "minkowski", "canberra", "braycurtis", "hamming", "custom"]
-# For the metrics that need values of another kind: a name for them, and how they are made.
-INPUT_OF = {"hamming": ("codes", lambda x: np.round(x / x.std())), "braycurtis": ("positive", np.abs)}
+METRICS = ["manhattan", "custom"]
 
 
 def derived(source, kind, function):
@@ -28,17 +26,8 @@ def cases(source):
     for name, options in SHAPES.items():
         yield name, source.path, options, PARAMETERS[name]
     for metric in METRICS:
-        path = derived(source, *INPUT_OF[metric]) if metric in INPUT_OF else source.path
         own = f"{HERE}/custom_metric.py:weighted" if metric == "custom" else metric
-        power = {"metric_kwds": {"p": 3}} if metric == "minkowski" else {}
-        yield metric, path, ("--metric", own, *["--metric-arg=p=3"] * len(power)), {"metric": metric, **power}
-    yield "hellinger", derived(source, "positive", np.abs), ("--metric", "hellinger"), {"metric": "hellinger"}
-    yield (
-        "jensenshannon",
-        derived(source, "positive", np.abs),
-        ("--metric", "jensenshannon"),
-        {"metric": "jensen_shannon"},
-    )
+        yield metric, source.path, ("--metric", own), {"metric": metric}
     yield "labels", source.path, ("--target", source.labels), {"target": source.labels}
     values = derived(source, "values", lambda x: x[:, 0] + x[:, 5])
     yield "continuous target", source.path, ("--target", values), {"target": values, "target_metric": "l2"}

@@ -115,8 +115,6 @@ def compare_metric(metric, options):
     arguments = ("--metric", metric, *(["--metric-arg=p=3"] if metric == "minkowski" else []))
     own = graph(UMAPCLI, path, *arguments)
     cells = [own.seconds, truth.recall(own_lists())]
-    if options.earlier:
-        cells += [graph(options.earlier, path, *arguments).seconds, truth.recall(own_lists())]
     if not options.no_peers:
         cells += [search("pynndescent", path, metric).seconds, truth.recall(np.load(LISTS))]
     row(metric, *cells)
@@ -141,9 +139,7 @@ def run(options):
         if options.wants(source.name):
             compare(source.make(), options)
     if options.wants("metrics"):
-        others = ["earlier", "its recall"] * bool(options.earlier) + ["pynndescent", "its recall"] * (
-            not options.no_peers
-        )
+        others = [] if options.no_peers else ["pynndescent", "its recall"]
         header("Metrics, on fashion", "metric", "seconds", "recall", *others)
         for metric in METRICS:
             compare_metric(metric, options)

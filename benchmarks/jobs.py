@@ -34,19 +34,6 @@ def cold():
         )
 
 
-def recall():
-    source = Input("words").make().path
-    ours(source, OWN, "--metric", "cosine")
-    peer("fast", source, THEIRS, metric="cosine", random_state=1, lists=RESULTS / "lists.npy")
-    rows = np.load(source)
-    rows /= np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1e-30)
-    sample = np.random.default_rng(0).choice(np.flatnonzero(rows.any(axis=1)), 1000)
-    radii = np.partition(rows[sample] @ rows.T, -15, axis=1)[:, -15:-14] - 1e-6
-    found = [np.load(OWN.with_suffix(".graph.npz"))["knn_indices"], np.load(RESULTS / "lists.npy")]
-    shares = [(np.einsum("ijk,ik->ij", rows[lists[sample, 1:]], rows[sample]) >= radii).mean() for lists in found]
-    row("recall on words, beside umap-learn fast's", *shares, "")
-
-
 def threads():
     source = Input("atlas1m").make().path
     one = []
@@ -61,6 +48,11 @@ def threads():
         f"{median(one).seconds:.1f} s",
         speedup(one, two),
     )
+    OWN.with_suffix(".graph.npz").unlink()
+    alone = float(timed(sys.executable, HERE / "serial_seconds.py", "run", source, "-o", OWN, "--force").printed)
+    share = alone / median(one).seconds
+    row("time outside parallel work, beside the run on one thread", f"{alone:.2f} s", "", f"{share:.1%}")
+    versus("atlas1m on two threads, beside 64", median(two), ours(source, OWN, "--threads", 64))
 
 
 def scale():
@@ -177,6 +169,6 @@ def shards():
 
 def run(options):
     header("Other jobs", "job", "this", "that", "ratio")
-    for job in (cold, recall, threads, scale, wide, counts, readers, calls, batch, sweep, million, shards):
+    for job in (cold, threads, scale, wide, counts, readers, calls, batch, sweep, million, shards):
         if options.wants(job.__name__):
             job()

@@ -37,12 +37,12 @@ def timed(*command, env=None, folder=None):
         return Run(seconds, int(usage.read()) / 1024, result.stdout)
 
 
-def ours(source, output, *options, command="run", env=None, prefix=()):
+def ours(source, output, *options, command="run", env=None, prefix=(), program=UMAPCLI):
     """Never from a graph that an earlier run left."""
     for stale in (output, output.with_suffix(".graph.npz"), Path(f"{output}.json")):
         if stale.is_file():
             stale.unlink()
-    return timed(*prefix, UMAPCLI, command, source, "-o", output, *options, env=env)
+    return timed(*prefix, program, command, source, "-o", output, *options, env=env)
 
 
 def peer(tool, source, output, env=None, **parameters):

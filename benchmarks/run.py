@@ -23,12 +23,14 @@ class Options(argparse.Namespace):
         return not self.only or name in self.only.split(",")
 
 
-def warm_up(with_peers):
+def warm_up(earlier, with_peers):
     """Both sides' kernel caches and bytecode."""
     timed(UMAPCLI, "warmup")
     ours(Input("small").make().path, RESULTS / "warm.parquet")
-    for tool in ("fast", "default") if with_peers else ():
-        peer(tool, Input("small").path, RESULTS / "warm.npy", random_state=1, force_approximation_algorithm=True)
+    if earlier:
+        timed(earlier, "warmup")
+    if with_peers:
+        peer("fast", Input("small").path, RESULTS / "warm.npy", random_state=1, force_approximation_algorithm=True)
 
 
 if __name__ == "__main__":
@@ -36,13 +38,13 @@ if __name__ == "__main__":
     parser.add_argument("suites", nargs="*", default=SUITES, help=", ".join(SUITES))
     parser.add_argument("--only", help="names of inputs, features or jobs, between commas")
     parser.add_argument("--repeats", type=int, default=3, help="seeds for each default run")
-    parser.add_argument("--all-peers", action="store_true", help="run the slow peers on large inputs too")
+    parser.add_argument("--all-peers", action="store_true", help="run umap-learn's default on large inputs too")
     parser.add_argument(
         "--earlier", help="the umapcli of an earlier install, for the suites `graphs`, `layouts` and `releases`"
     )
     parser.add_argument("--no-peers", action="store_true", help="leave other tools out of the suite `graphs`")
     options = parser.parse_args(namespace=Options())
     RESULTS.mkdir(exist_ok=True)
-    warm_up(with_peers=bool({"layouts", "features", "jobs"} & set(options.suites)))
+    warm_up(options.earlier, with_peers=bool({"layouts", "features", "jobs"} & set(options.suites)))
     for name in options.suites:
         SUITES[name].run(options)

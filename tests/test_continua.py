@@ -36,7 +36,7 @@ def lineages(seed, n_branches=7, n_each=300):
     return np.vstack(branches).astype(np.float32)
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(6))
 def test_branches_stay_on_their_stems(cli, seed):
     layout = cli.embed(lineages(seed), "--seed", seed)
     assert islands(layout, gap=0.15).max() == 1

@@ -25,10 +25,10 @@ from umapcli import runtime
 
 # Of the graph's arrays and the coordinates. Any change to them changes users' pictures: say so in the changelog.
 PINNED = {
-    "exact": "8801ba1d2bdc1f82",
-    "cells": "a06f8a1b023ab010",
-    "pca": "2c76b09866e1d64c",
-    "filtered": "f3a077154816974d",
+    "exact": "d195b03e5b74e860",
+    "cells": "83f745b06445f98b",
+    "pca": "1870f8dc78df242b",
+    "filtered": "bbe6418f2fc79b55",
 }
 
 

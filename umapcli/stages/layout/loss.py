@@ -42,7 +42,7 @@ class LossLog:
             np.average(np.log1p(self._odds(positions, self._vertices, self._neighbors)), weights=self._shares)
         )
         repulsion = float((np.log1p(1 / self._odds(positions, left, right)) * (left != right)).mean())
-        loss = attraction + self._plan.schedule.final_repulsion_weight * repulsion
+        loss = attraction + self._plan.schedule.repulsion_weight * repulsion
         terms = {"attraction": attraction, "repulsion": repulsion, "loss": loss}
         self.entries.append(
             {"epoch": step // STEPS_PER_EPOCH} | {name: round(value, DECIMALS) for name, value in terms.items()}

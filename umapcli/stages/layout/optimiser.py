@@ -29,8 +29,9 @@ from umapcli.stages.layout.stepping import Steps
 START_RADIUS = 4
 # Its far rows are brought to within this many such radii.
 MAX_START_RADII = 3
-# The sketch is brought to this mean distance between two rows, about that of a usual layout.
-SKETCH_SIZE = 12.6
+# The sketch is brought to this mean distance between two rows, about that of a usual layout. A larger one
+# would stretch a lineage until it broke.
+SKETCH_SIZE = 11
 # Both are measured on this many rows.
 SAMPLE_ROWS = 8192
 # Separates vertices that start at one point.
@@ -64,6 +65,7 @@ def optimise(
     finest = _Stage(graph.levels[0], _scaled_sketch(graph, rows, plan), rng.permutation(row_numbers(len(rows))))
     positions = _through_coarse_levels(positions, finest, graph.levels[1:], plan, rng)
     graph.let_go_of_levels()
+    finest = finest._replace(sketch=NO_ROWS)  # on single rows the guide would tear
 
     progress = density.delayed_progress(plan.n_steps) if density else np.arange(plan.n_steps) / plan.n_steps
     descent = _begin(positions, finest, plan.schedule.steps(progress, plan.curve), plan, rng)
@@ -85,8 +87,7 @@ def _through_coarse_levels(
 
     for stage in reversed(stages[1:]):
         n_steps = math.ceil(plan.n_steps * min(max(FULLY_STEPPED / len(positions), MIN_STEP_SHARE), 1))
-        steps = plan.schedule.steps(np.zeros(n_steps), plan.curve, is_coarse=True)
-        descent = _begin(positions, stage, steps, plan, rng)
+        descent = _begin(positions, stage, plan.schedule.coarse_steps(n_steps, plan.curve), plan, rng)
         descent.step_until(n_steps)
         positions = storage.take_rows(descent.positions, stage.level.parents)
     return positions
@@ -122,7 +123,7 @@ def _scaled_sketch(graph: Graph, rows: NDArray[np.int32], plan: LayoutPlan) -> N
     distances = np.sqrt(row_sums(sample[1:] - sample[:-1]).squares)
     if not distances.any():
         return NO_ROWS
-    size = SKETCH_SIZE * math.sqrt(math.sqrt(plan.schedule.repulsion[-1]))  # a layout grows about so with its repulsion
+    size = SKETCH_SIZE * math.sqrt(plan.schedule.repulsion)  # a layout grows about so with its repulsion
     scale = np.float32(size * len(distances) / math.fsum(distances))
     return storage.map_rows(lambda some: sketch.take(some, axis=0) * scale, rows)
 

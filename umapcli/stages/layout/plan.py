@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from umapcli.artifacts import Graph
 from umapcli.options.groups import LayoutOptions
 from umapcli.options.values import flatten
@@ -29,7 +31,7 @@ class LayoutPlan(NamedTuple):
     @property
     def parameters(self) -> JsonDict:
         curve = in_layout_units(self.curve, self.options.spread)
-        knots = {f"schedule_{name}": list(values) for name, values in self.schedule._asdict().items()}
+        knots = {f"schedule_{name}": np.asarray(values).tolist() for name, values in self.schedule._asdict().items()}
         return flatten(self.options) | curve._asdict() | {"n_epochs": self.n_epochs} | knots
 
 

@@ -29,10 +29,11 @@ EFFORT_BY_SIZE = {10_000: 2, 200_000: 1, math.inf: 0.75}
 CROWDING_POWER = 0.2
 USUAL_ROWS = 4500
 MAX_CROWDED_ROWS = 1_000_000
-# The guide moves whole groups on the coarse levels. On single rows it acts only once in this many steps.
-FINE_GUIDE_INTERVAL = 7
-# The guide is a spring, and a stiffer one would overshoot.
+# The strength of the guide's springs, which act on the coarse levels only, and that at which they would overshoot.
+GUIDE = 0.16
 MAX_GUIDE = 0.5
+# Against the guide, edges have this many times their first grip.
+COARSE_GRIP = 7
 # Below a usual `min_dist` the last core shrinks with it, down to this. A blunt one would let knots of rows collapse.
 SHARPEST_CORE = 1e-4
 USUAL_MIN_DIST = 0.1
@@ -50,11 +51,10 @@ class Schedule(NamedTuple):
     progress: Sequence[float] = (0, 0.35, 0.65, 1)  # where the knots are
     rate: Sequence[float] = (0.3, 0.22, 0.07, 0)
     momentum: Sequence[float] = (0.8, 0.8, 0.2, 0.2)
-    repulsion: Sequence[float] = (0.7, 0.87, 0.95, 0.95)
     negatives: Sequence[float] = (12, 12, 40, 40)
     core: Sequence[float] = (0.02, 0.02, 0.003, 0.003)  # added to r^2 in the repulsion
-    grip: Sequence[float] = (0.2, 0, 0, 0)  # keeps the pull of a long edge from fading
-    guide: Sequence[float] = (0.1, 0, 0, 0)
+    grip: Sequence[float] = (0.15, 0, 0, 0)  # keeps the pull of a long edge from fading
+    repulsion: float = 0.9  # throughout; umap-learn's is 1
 
     @classmethod
     def of(cls, options: LayoutOptions, n_rows: int, rate_share: float = 1) -> "Schedule":
@@ -65,18 +65,21 @@ class Schedule(NamedTuple):
         last_core = significant(max(usual.core[-1] * bluntness, SHARPEST_CORE))
         return usual._replace(
             rate=_times(usual.rate, options.learning_rate * rate_share),
-            repulsion=_times(usual.repulsion, options.repulsion_strength * sampling * crowding),
+            repulsion=significant(usual.repulsion * (options.repulsion_strength * sampling * crowding)),
             negatives=_times(usual.negatives, sampling * effort_for(n_rows)),
             grip=_times(usual.grip, crowding * crowding),  # it is under a root, so it keeps pace with the repulsion
             core=[last_core if core == usual.core[-1] else core for core in usual.core],
         )
 
     @property
-    def final_repulsion_weight(self) -> float:
-        """Of the mean repulsion against the mean attraction, in the loss that the last steps lower."""
-        return self.repulsion[-1] * PUSHES_PER_EDGE / PULLS_PER_EDGE
+    def repulsion_weight(self) -> float:
+        """Of the mean repulsion against the mean attraction, in the loss that the steps lower."""
+        return self.repulsion * PUSHES_PER_EDGE / PULLS_PER_EDGE
 
-    def steps(self, progress: NDArray[np.float64], curve: Curve, is_coarse: bool = False) -> Steps:
+    def coarse_steps(self, count: int, curve: Curve) -> Steps:
+        return self._replace(grip=_times(self.grip, COARSE_GRIP)).steps(np.zeros(count), curve)
+
+    def steps(self, progress: NDArray[np.float64], curve: Curve) -> Steps:
         """One step at each of those shares of the whole run."""
 
         def interpolated(values: Sequence[float]) -> NDArray[np.float64]:
@@ -84,10 +87,7 @@ class Schedule(NamedTuple):
 
         rate = interpolated(self.rate)
         n_volleys = np.ceil(interpolated(self.negatives) / VOLLEY - ROUNDING_NOISE).astype(np.int64)
-        push = rate * interpolated(self.repulsion) * PUSHES_PER_EDGE / (VOLLEY * np.maximum(n_volleys, 1))
-        guide = rate * interpolated(self.guide)
-        if not is_coarse:
-            guide *= np.arange(len(guide)) % FINE_GUIDE_INTERVAL == 0
+        push = rate * self.repulsion * PUSHES_PER_EDGE / (VOLLEY * np.maximum(n_volleys, 1))
         return Steps(
             n_volleys=n_volleys,
             pull=(rate * PULLS_PER_EDGE / PULLS).astype(np.float32),
@@ -95,7 +95,7 @@ class Schedule(NamedTuple):
             momentum=interpolated(self.momentum).astype(np.float32),
             core=np.maximum(interpolated(self.core), _bounding_core(push, curve)).astype(np.float32),
             grip=interpolated(self.grip).astype(np.float32),
-            guide=np.minimum(guide, MAX_GUIDE).astype(np.float32),
+            guide=np.minimum(rate * GUIDE, MAX_GUIDE).astype(np.float32),
         )
 
 

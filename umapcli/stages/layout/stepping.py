@@ -139,7 +139,7 @@ def _step_tile(field: Field, steps: Steps, step: int, tile: int, n_axes: int, sp
         draw_edges(field.ties, tile, step_salt, space.slots)
     old = first_row_of(field, step) + tile * TILE
     gather(field.positions, old, space.in_order, 0, n_axes, space.own)
-    if len(field.sketch) and steps.guide[step] > 0:
+    if len(field.sketch):
         _guide_tile(field, step, tile, tile_salt, steps.guide[step], n_axes, space)
     if len(field.density):
         gather(field.density, tile * TILE, space.in_order, 0, DENSITY_COLUMNS, space.own_extras)
