@@ -20,7 +20,7 @@ REAL_OTHERS = [
 ]
 SCORES = ["neighbors_kept", "trustworthiness", "torn", "cut", "global", "label_accuracy"]
 STAGES = ["read", "index", "neighbors", "fuzzy", "init", "layout", "write"]
-# The default pipeline takes many minutes above this, and is run only with --all-peers.
+# Above this umap-learn takes minutes. Without --all-peers, its fast pipeline then runs once and its default not at all.
 MAX_SLOW_ROWS = 100_000
 SCORING_THREADS = 2
 
@@ -48,8 +48,9 @@ def run_tools(source, options):
             runs["earlier"].append(ours(*arguments, program=options.earlier))
         runs["umapcli"].append(ours(*arguments))
         layouts["umapcli"].append(coordinates_of(output))
-        runs["fast"].append(peer("fast", source.path, theirs, metric=source.metric, random_state=seed))
-        layouts["fast"].append(np.load(theirs))
+        if seed == 1 or options.all_peers or not is_large:
+            runs["fast"].append(peer("fast", source.path, theirs, metric=source.metric, random_state=seed))
+            layouts["fast"].append(np.load(theirs))
     if source in MAIN and not is_large:
         runs["manifolds"].append(peer("manifolds", source.path, theirs, metric=source.metric, random_state=1))
         layouts["manifolds"] = [np.load(theirs)]

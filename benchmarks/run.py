@@ -38,7 +38,7 @@ if __name__ == "__main__":
     parser.add_argument("suites", nargs="*", default=SUITES, help=", ".join(SUITES))
     parser.add_argument("--only", help="names of inputs, features or jobs, between commas")
     parser.add_argument("--repeats", type=int, default=3, help="seeds for each default run")
-    parser.add_argument("--all-peers", action="store_true", help="run umap-learn's default on large inputs too")
+    parser.add_argument("--all-peers", action="store_true", help="run umap-learn in full on large inputs too")
     parser.add_argument(
         "--earlier", help="the umapcli of an earlier install, for the suites `graphs`, `layouts` and `releases`"
     )

@@ -83,6 +83,7 @@ def rough_exp2(x: Lanes) -> Lanes:
 
 @helper
 def rough_power(x: Lanes, exponent: float) -> Lanes:
+    """Within 0.1%, for an exponent up to 2."""
     return rough_exp2(exponent * rough_log2(x))
 
 

@@ -111,8 +111,11 @@ def _bounding_core(push: NDArray[np.float64], curve: Curve) -> NDArray[np.float6
     as clipping the gradient would, and leaves the force between distant ones as strong as was asked for.
     """
     similarities = np.round(1 / (1 + curve.a * PUSH_RADII ** (2 * curve.b)), DECIMALS)
-    excess = 2 * push[:, None] / LONGEST_PUSH
-    return (excess * (PUSH_RADII * similarities) - PUSH_RADII * PUSH_RADII).max(axis=1)
+    excess = 2 * push / LONGEST_PUSH
+    core = np.zeros(len(push))
+    for radius, q in zip(PUSH_RADII, similarities, strict=True):
+        core = np.maximum(core, excess * (radius * q) - radius * radius)
+    return core
 
 
 def _times(values: Sequence[float], factor: float) -> list[float]:

@@ -1,6 +1,7 @@
 """Carrying out a search plan, whole or in shards."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +15,7 @@ from umapcli.stages import stage_rng
 from umapcli.stages.metrics.families import Points
 from umapcli.stages.metrics.fitted import MetricSpec
 from umapcli.stages.neighbors import cells, join, refinement
-from umapcli.stages.neighbors.finder import first_of, recall_of, shortlist_length
+from umapcli.stages.neighbors.finder import ScoredRows, first_of, recall_of, shortlist_length
 from umapcli.stages.neighbors.join import Share
 from umapcli.stages.neighbors.lists import unfilled
 from umapcli.stages.neighbors.plan import Candidates, SearchPlan, Shard
@@ -78,30 +79,29 @@ def _propose_row_by_row(indexed: IndexedRows, best: Shortlist, share: Share, see
     finder = indexed.finder
     members = indexed.plan.join.cells.members
     slots = row_numbers(len(members))[share.of(len(members))]
-    is_exact = indexed.plan.method == "exact"
-    source = (
-        cells.build_index(indexed.points, indexed.plan.join.cells)
-        if is_exact
-        else _from_pynndescent(indexed, members, seed)
-    )
+    find = _way_to_find(indexed, seed)
 
     def fill(batch: slice) -> None:
-        rows = members[slots[batch]]
-        nearest = (
-            finder.through(source, rows) if isinstance(source, cells.CellIndex) else finder.among(rows, source[batch])
-        )
-        offer_scores(best, slots[batch], np.ascontiguousarray(nearest.rows), nearest.scores)
-        report.advance(len(rows) / len(slots))
+        nearest = find(slots[batch])
+        offer_scores(best, slots[batch], nearest.rows, nearest.scores)
+        report.advance(len(nearest.rows) / len(slots))
 
     finder.in_batches(fill, len(slots))
 
 
-def _from_pynndescent(indexed: IndexedRows, rows: NDArray[np.int32], seed: int) -> NDArray[np.int32]:
+def _way_to_find(indexed: IndexedRows, seed: int) -> Callable[[NDArray[np.int32]], ScoredRows]:
+    """From some slots to their neighbours."""
+    plan = indexed.plan
+    members = plan.join.cells.members
+    if plan.method == "exact":
+        index = cells.build_index(indexed.points, plan.join.cells)
+        return lambda slots: indexed.finder.through(index, members[slots])
+
     from umapcli.stages.neighbors import nndescent
 
-    plan = indexed.plan
     own_seed = int(stage_rng(seed, "pynndescent").integers(2**31))
-    return nndescent.candidates(indexed.points, rows, plan.metric.definition.in_pynndescent, plan.k, own_seed)
+    found = nndescent.candidates(indexed.points, members, plan.metric.definition.in_pynndescent, plan.k, own_seed)
+    return lambda slots: indexed.finder.among(members[slots], found[slots])
 
 
 def _complete(plan: SearchPlan, points: Points, best: Shortlist, report: Report) -> Neighbors:

@@ -38,7 +38,7 @@ PASS_PROBES = 2
 PASS_OVERHEAD = 150
 # The work cap: so many words against each member of a cell, but at least so many probes.
 CAP_WORDS = 600
-MIN_CAP_PROBES = 18
+MIN_CAP_PROBES = 17
 # Large cells draw more visitors, so the cell that is visited is larger than the mean, usually by less than this.
 USUAL_CROWDING = 1.5
 # A recall that the user asks for raises the cap this much, and further as the share that may be missed falls from
