@@ -26,7 +26,7 @@ from umapcli import runtime
 # Of the graph's arrays and the coordinates. Any change to them changes users' pictures: say so in the changelog.
 PINNED = {
     "exact": "d195b03e5b74e860",
-    "cells": "83f745b06445f98b",
+    "cells": "1ceae5a9aaebacb1",
     "pca": "1870f8dc78df242b",
     "filtered": "bbe6418f2fc79b55",
 }

@@ -7,7 +7,7 @@ answer never depends on the other queries, which is what lets threads, shards an
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,7 +19,7 @@ from umapcli.stages.metrics.families import SQUARES, Points
 from umapcli.stages.neighbors.centres import balanced, cell_centres, median_row
 from umapcli.stages.neighbors.comparisons import comparison_for
 from umapcli.stages.neighbors.scan import RUN_LENGTH, DenseScanner
-from umapcli.stages.neighbors.shortlist import ROW_BITS, SCRAMBLE, Shortlist, whole_lanes
+from umapcli.stages.neighbors.shortlist import EMPTY, ROW_BITS, SCRAMBLE, Shortlist, whole_lanes
 from umapcli.stages.neighbors.sparse_scan import SparseScanner
 from umapcli.stages.neighbors.visits import CellScanner, Visits
 from umapcli.types import Matrix
@@ -103,9 +103,19 @@ class CellIndex:
             self.scanner.scan(matrix, Visits.of_probes(rows, probed, self.cells.count), best)
         return best
 
-    def nearest(self, matrix: Matrix, rows: NDArray[np.int32], count: int) -> NDArray[np.int32]:
-        """(rows, count); -1 where there are too few. Each row breaks ties in its own way, so no cell gets them all."""
-        return self.shortlist(matrix, rows, rows * np.int32(SCRAMBLE) & ROW_BITS, count).rows()
+    def nearest(self, matrix: Matrix, rows: NDArray[np.int32], count: int) -> Shortlist:
+        """Each row breaks ties in its own way, so no cell gets them all."""
+        return self.shortlist(matrix, rows, rows * np.int32(SCRAMBLE) & ROW_BITS, count)
+
+
+class Routes(NamedTuple):
+    """Each row's nearest cells, the first of which is its home."""
+
+    cells: NDArray[np.int32]  # -1 where there are too few
+    scores: NDArray[np.float32]  # from the row to their centres
+
+    def take(self, rows: NDArray[np.integer], width: int | None = None) -> "Routes":
+        return Routes(self.cells.take(rows, axis=0)[:, :width], self.scores.take(rows, axis=0)[:, :width])
 
 
 def in_batches(function: Callable[[slice], Result], count: int, width: int) -> list[Result]:
@@ -124,24 +134,26 @@ def train_centres(points: Points, members: NDArray[np.int32], rng: np.random.Gen
     centres = points.rows[training[:n_cells]]
     training.sort()
     for _ in range(TRAINING_ROUNDS):
-        homes = route(build_router(points, centres), points, training, n_probes=1)[:, 0]
+        homes = route(build_router(points, centres), points, training, n_probes=1).cells[:, 0]
         centres = cell_centres(points, balanced(points, group_by(homes, len(centres), training), rng))
     return centres[build_router(points, centres).cells.members]
 
 
-def route(router: CellIndex, points: Points, rows: NDArray[np.int32], n_probes: int) -> NDArray[np.int32]:
-    """Each row's nearest cells, the first of which is its home. There may be fewer, and then -1 pads."""
-    probes = storage.allocate((len(rows), n_probes), np.int32)
+def route(router: CellIndex, points: Points, rows: NDArray[np.int32], n_probes: int) -> Routes:
+    shape = (len(rows), n_probes)
+    routes = Routes(storage.allocate(shape, np.int32), storage.allocate(shape, np.float32))
 
     def fill(batch: slice) -> None:
         found = router.nearest(points.rows, rows[batch], n_probes)
-        is_lost = found[:, 0] < 0  # the router's own cells can be empty
+        is_lost = found.keys[:, 0] == EMPTY  # the router's own cells can be empty
         if is_lost.any():
-            found[is_lost] = replace(router, router=None).nearest(points.rows, rows[batch][is_lost], n_probes)
-        probes[batch] = found
+            unrouted = replace(router, router=None)
+            found.keys[is_lost] = unrouted.nearest(points.rows, rows[batch][is_lost], n_probes).keys
+        routes.cells[batch] = found.rows()
+        routes.scores[batch] = found.scores()
 
     in_batches(fill, len(rows), points.words_per_row + 2 * whole_lanes(n_probes))
-    return probes
+    return routes
 
 
 def build_index(points: Points, cells: Cells) -> CellIndex:
@@ -161,22 +173,22 @@ def build_router(points: Points, centres: NDArray[np.float32]) -> CellIndex:
 
     upper_centres = train_centres(as_points, members, np.random.default_rng(0))
     upper_router = build_router(as_points, upper_centres)
-    homes = route(upper_router, as_points, members, n_probes=1)[:, 0]
+    homes = route(upper_router, as_points, members, n_probes=1).cells[:, 0]
     groups = group_by(homes, len(upper_centres), members)
     sample = evenly_spaced(len(points.rows), ROUTING_SAMPLE).astype(np.int32)
-    wanted_cells = homes[flat.nearest(points.rows, sample, ROUTING_NEIGHBORS)]
+    wanted_cells = homes[flat.nearest(points.rows, sample, ROUTING_NEIGHBORS).rows()]
     most_probes = min(MAX_ROUTING_PROBES, len(upper_centres))
-    ranks = probe_ranks(upper_router.nearest(points.rows, sample, most_probes), wanted_cells)
-    n_probes = min(probes_needed(ranks, ROUTING_RECALL), most_probes)
+    ranks = probe_ranks(upper_router.nearest(points.rows, sample, most_probes).rows(), wanted_cells)
+    n_probes = min(int(quantile(ranks, ROUTING_RECALL)) + 1, most_probes)
     if n_probes * (len(centres) / len(upper_centres) + VISIT_COST) > len(centres):
         return _flat_index(as_points, groups.members, is_exact=False)
     cells = Cells(groups.starts, groups.members, upper_centres, n_probes)
     return CellIndex(cells, scanner_of(as_points, groups, upper_centres), upper_router)
 
 
-def probes_needed(ranks: NDArray[np.int64], recall: float) -> int:
-    """To find that share of the neighbours that lie at those ranks."""
-    return int(np.sort(ranks, axis=None)[min(int(recall * ranks.size), ranks.size - 1)]) + 1
+def quantile(values: NDArray, share: float) -> float:
+    """The least of the values that more than that share of them do not exceed."""
+    return float(np.sort(values, axis=None)[min(int(share * values.size), values.size - 1)])
 
 
 def probe_ranks(probes: NDArray[np.int32], wanted: NDArray[np.int32]) -> NDArray[np.int64]:

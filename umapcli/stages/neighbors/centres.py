@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from umapcli.numerics.grouping import Groups, evenly_spaced, group_by, group_means, row_numbers
+from umapcli.numerics.grouping import Groups, evenly_spaced, group_means, offsets, row_numbers
 from umapcli.numerics.jit import I32x2, kernel
 from umapcli.stages.metrics.families import BITS_PER_WORD, Points
 from umapcli.stages.neighbors.rescore import pair_scores
@@ -34,34 +34,41 @@ def balanced(points: Points, cells: Groups, rng: np.random.Generator) -> Groups:
     sizes = cells.sizes
     usual = len(cells.members) / len(sizes)
     by_size = np.argsort(sizes, kind="stable")
-    spare = by_size[sizes[by_size] < SPARE_SHARE * usual].tolist()
-    labels = row_numbers(len(sizes)).repeat(sizes)
-    for cell in by_size[sizes[by_size] >= CROWDED_SHARE * usual][::-1]:
-        n_taken = min(int(sizes[cell] / usual) - 1, len(spare))
-        if n_taken == 0:
-            break
-        taken = spare[:n_taken]
-        del spare[:n_taken]
-        for small in taken:
-            labels[cells.starts[small] : cells.starts[small + 1]] = -1
-        slots = slice(cells.starts[cell], cells.starts[cell + 1])
-        labels[slots] = np.take([cell, *taken], _parts(points, cells.members[slots], 1 + n_taken, rng))
-    return group_by(labels, len(sizes), cells.members)
+    spare = by_size[sizes[by_size] < SPARE_SHARE * usual]
+    crowded = by_size[sizes[by_size] >= CROWDED_SHARE * usual][::-1]
+    wanted = offsets((sizes[crowded] / usual).astype(np.int64) - 1)
+    granted = np.minimum(wanted, len(spare))
+    n_parts = np.ones(len(sizes), np.int64)
+    n_parts[crowded] += np.diff(granted)
+    n_parts[spare[: granted[-1]]] = 0
+
+    whole = _only(cells, n_parts == 1)
+    parts = _cut_up(points, _only(cells, n_parts > 1), n_parts[n_parts > 1], rng)
+    return Groups(offsets(np.append(whole.sizes, parts.sizes)), np.append(whole.members, parts.members))
 
 
-def _parts(points: Points, members: NDArray[np.int32], count: int, rng: np.random.Generator) -> NDArray[np.int64]:
-    """Which of so many parts of equal size each member goes to. Each cut runs between two random members."""
-    if count == 1:
-        return np.zeros(len(members), np.int64)
-    poles = rng.choice(members, 2, replace=False)
-    scores = pair_scores(points._replace(function=None), points.rows, poles, np.tile(members, (2, 1)))
-    order = np.argsort(scores[0] - scores[1], kind="stable")
-    n_first = count // 2
-    first, second = np.split(order, [len(members) * n_first // count])
-    parts = np.empty(len(members), np.int64)
-    parts[first] = _parts(points, members[first], n_first, rng)
-    parts[second] = n_first + _parts(points, members[second], count - n_first, rng)
-    return parts
+def _only(groups: Groups, is_kept: NDArray[np.bool_]) -> Groups:
+    return Groups(offsets(groups.sizes[is_kept]), groups.members[is_kept.repeat(groups.sizes)])
+
+
+def _cut_up(points: Points, groups: Groups, n_parts: NDArray[np.int64], rng: np.random.Generator) -> Groups:
+    """Each group into its number of equal parts. Each cut runs between two random members."""
+    while (n_parts > 1).any():
+        sizes = groups.sizes
+        owners = row_numbers(len(sizes)).repeat(sizes)
+        places = rng.integers(sizes)
+        opposite_places = (places + sizes // 2) % sizes
+        poles = groups.members[groups.starts[:-1, None] + np.column_stack([places, opposite_places])]
+        scores = pair_scores(points._replace(function=None), points.rows, groups.members, poles[owners])
+        order = np.lexsort((scores[:, 0] - scores[:, 1], owners))
+
+        first_parts = n_parts // 2
+        first_sizes = sizes * first_parts // n_parts
+        half_parts = np.column_stack([first_parts, n_parts - first_parts])
+        half_sizes = np.column_stack([first_sizes, sizes - first_sizes])
+        groups = Groups(offsets(half_sizes[half_parts > 0]), groups.members[order])
+        n_parts = half_parts[half_parts > 0]
+    return groups
 
 
 def median_row(rows: NDArray[np.float32], n_sampled: int) -> NDArray[np.float32]:

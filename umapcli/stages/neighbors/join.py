@@ -69,7 +69,8 @@ class Join:
 
     @property
     def n_probes(self) -> int:
-        return int((self.probes[self.tuning.slots] >= 0).any(axis=0).sum())
+        """Of a typical member."""
+        return round((self.probes[self.tuning.slots] >= 0).sum(axis=1).mean())
 
     def visits(self) -> tuple[Visits, Visits]:
         """To the members' own cells, and to the others."""

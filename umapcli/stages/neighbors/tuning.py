@@ -4,6 +4,7 @@ Work is counted for each row, in words compared. Its cap does not depend on the 
 time that a row takes.
 """
 
+import math
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -13,8 +14,8 @@ from numpy.typing import NDArray
 from umapcli.numerics import storage
 from umapcli.numerics.grouping import group_by, row_numbers
 from umapcli.stages.metrics.families import Points
-from umapcli.stages.neighbors import cells, join
-from umapcli.stages.neighbors.cells import CellIndex, Cells, probe_ranks, probes_needed
+from umapcli.stages.neighbors import cells, join, probing
+from umapcli.stages.neighbors.cells import CellIndex, Cells, probe_ranks, quantile
 from umapcli.stages.neighbors.comparisons import comparison_for
 from umapcli.stages.neighbors.finder import NeighborFinder
 from umapcli.stages.neighbors.join import Join, Sample
@@ -23,14 +24,18 @@ from umapcli.stages.neighbors.shortlist import whole_lanes
 # The rows that choose the probes, and those on which the recall is then measured, to about half a percent.
 TUNING_ROWS = 160
 HELD_OUT_ROWS = 256
-# The search aims to miss this share of what the recall allows, which covers the sample's error.
-MISS_MARGIN = 0.6
+# The search aims to miss this share of what the recall allows, which covers the sample's error. It is refined
+# while it misses more than the second.
+MISS_MARGIN = 0.5
+REFINED_MARGIN = 0.7
 # A pass of refinement is expected to leave this share of the neighbours that the scan missed.
 LEFT_BY_REFINEMENT = 0.5
 # In few dimensions one cell holds nearly all neighbours, yet the few that it lacks are what joins it to the next.
 MIN_PROBES = 4
 # Rows are routed to this many cells before it is known how many they need, and again only if they need more.
 USUAL_PROBES = 16
+# Where that takes no further routing, a row may make at least this many times the mean number of probes.
+HEADROOM = 1.25
 
 # Besides its words, comparing a pair costs as much as this many. A pass costs two probes, and this many words a pair.
 PAIR_OVERHEAD = 15
@@ -38,7 +43,7 @@ PASS_PROBES = 2
 PASS_OVERHEAD = 150
 # The work cap: so many words against each member of a cell, but at least so many probes.
 CAP_WORDS = 600
-MIN_CAP_PROBES = 17
+MIN_CAP_PROBES = 15
 # Large cells draw more visitors, so the cell that is visited is larger than the mean, usually by less than this.
 USUAL_CROWDING = 1.5
 # A recall that the user asks for raises the cap this much, and further as the share that may be missed falls from
@@ -84,11 +89,18 @@ class _Budget(NamedTuple):
         cap = max(MIN_CAP_PROBES, CAP_WORDS / probe_cost) * aim.cap_factor * cells.CELL_SIZE / usual_size
         return cls(cap, pass_cost=PASS_PROBES + PASS_OVERHEAD / probe_cost)
 
-    def probes_for(self, ranks: NDArray[np.int64], goal: float) -> int:
+    def probes_for(self, efforts: NDArray[np.float64], goal: float) -> float:
         """Enough for the scan alone, unless fewer and a pass of refinement cost less."""
-        alone = probes_needed(ranks, goal)
-        before_a_pass = min(probes_needed(ranks, 1 - (1 - goal) / LEFT_BY_REFINEMENT), int(self.cap - self.pass_cost))
+        alone = quantile(efforts, goal)
+        before_a_pass = min(quantile(efforts, 1 - (1 - goal) / LEFT_BY_REFINEMENT), self.cap - self.pass_cost)
         return max(alone if alone <= before_a_pass + self.pass_cost else before_a_pass, MIN_PROBES)
+
+
+class _Reach(NamedTuple):
+    """What it takes for each of some rows to meet each of its true neighbours."""
+
+    ranks: NDArray[np.int64]  # of the neighbour's cell in the row's route
+    efforts: NDArray[np.float64]  # the mean number of probes at which either visits the other's cell
 
 
 def tune(finder: NeighborFinder, members: NDArray[np.int32], aim: Aim, rng: np.random.Generator) -> Tuned:
@@ -96,54 +108,46 @@ def tune(finder: NeighborFinder, members: NDArray[np.int32], aim: Aim, rng: np.r
     centres = cells.train_centres(points, members, rng)
     router = cells.build_router(points, centres)
     routes = cells.route(router, points, members, USUAL_PROBES)
-    by_home = group_by(storage.map_rows(lambda block: block[:, 0], routes), len(centres), row_numbers(len(members)))
+    homes = storage.map_rows(lambda block: block[:, 0], routes.cells)
+    by_home = group_by(homes, len(centres), row_numbers(len(members)))
     grouped = Cells(by_home.starts, members[by_home.members], centres)
 
     slots = draw_slots(len(members), TUNING_ROWS + HELD_OUT_ROWS, rng)
     truth = join.true_neighbors(finder, grouped, slots)
     n_tuning = max(1, len(slots) * TUNING_ROWS // (TUNING_ROWS + HELD_OUT_ROWS))
-    budget = _Budget.of(points, aim, by_home.sizes, visited=routes[by_home.members[slots]])
+    budget = _Budget.of(points, aim, by_home.sizes, visited=routes.cells[by_home.members[slots]])
     most_probes = min(max(int(NEW_ROW_FACTOR * budget.cap), USUAL_PROBES), len(centres))
-    outward, inward = _ranks(router, points, grouped.members[slots[:n_tuning]], truth.rows[:n_tuning], most_probes)
-    either_way = np.minimum(outward, inward)
-    n_probes = min(budget.probes_for(either_way, aim.goal), len(centres))
-    n_new_row_probes = min(max(probes_needed(outward, aim.goal), MIN_PROBES), most_probes)
+    reach = _reach(router, points, grouped.members[slots[:n_tuning]], truth.rows[:n_tuning], most_probes)
+    n_probes = min(budget.probes_for(reach.efforts, aim.goal), len(centres))
+    n_new_row_probes = min(max(int(quantile(reach.ranks, aim.goal)) + 1, MIN_PROBES), most_probes)
 
+    width = whole_lanes(math.ceil(HEADROOM * n_probes))
     if n_probes > USUAL_PROBES:
-        routes = cells.route(router, points, members, whole_lanes(n_probes))
+        routes = cells.route(router, points, members, width)
     planned = Join(
         cells=replace(grouped, n_probes=n_new_row_probes),
-        probes=_probes_of(routes, by_home.members, n_probes),
+        probes=probing.probes_of(routes, by_home.members, n_probes, min(width, routes.cells.shape[1])),
         tuning=Sample(slots[:n_tuning], truth.scores[:n_tuning]),
-        goal=aim.goal,
+        goal=1 - (1 - aim.recall) * REFINED_MARGIN,
         max_passes=max(int((budget.cap - n_probes) / budget.pass_cost), 1),
     )
     held_out = Sample(slots[n_tuning:], truth.scores[n_tuning:])
-    return Tuned(planned, held_out, scan_recall=float((either_way < n_probes).mean()))
+    return Tuned(planned, held_out, scan_recall=float((reach.efforts <= n_probes).mean()))
 
 
 def draw_slots(n_members: int, at_most: int, rng: np.random.Generator) -> NDArray[np.int32]:
     return rng.choice(n_members, min(n_members, at_most), replace=False).astype(np.int32)
 
 
-def _ranks(
+def _reach(
     router: CellIndex, points: Points, rows: NDArray[np.int32], neighbors: NDArray[np.int32], n_probes: int
-) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-    """For each row and neighbour: where the neighbour's cell comes among the row's probes, and the reverse."""
+) -> _Reach:
     is_present = neighbors >= 0
     others, positions = np.unique(neighbors[is_present], return_inverse=True)
-    ours = cells.route(router, points, rows, n_probes).repeat(is_present.sum(axis=1), axis=0)
-    theirs = cells.route(router, points, others, n_probes)[positions]
-    return probe_ranks(ours, theirs[:, :1]), probe_ranks(theirs, ours[:, :1])
-
-
-def _probes_of(routes: NDArray[np.int32], order: NDArray[np.int32], n_probes: int) -> NDArray[np.int32]:
-    """The first so many cells of the routes in that order, as a `Join` holds them."""
-    probes = storage.allocate((len(order), whole_lanes(n_probes)), np.int32)
-
-    def fill(slots: slice) -> None:
-        probes[slots] = routes.take(order[slots], axis=0)[:, : probes.shape[1]]
-        probes[slots, n_probes:] = -1
-
-    storage.each_row_block(fill, probes)
-    return probes
+    typical = cells.route(router, points, rows, n_probes)
+    ours = typical.take(np.nonzero(is_present)[0])
+    theirs = cells.route(router, points, others, n_probes).take(positions)
+    outward = probe_ranks(ours.cells, theirs.cells[:, :1])[:, 0]
+    inward = probe_ranks(theirs.cells, ours.cells[:, :1])[:, 0]
+    efforts = np.minimum(probing.efforts_of(ours, outward, typical), probing.efforts_of(theirs, inward, typical))
+    return _Reach(outward, efforts)
