@@ -55,6 +55,13 @@ def test_separate_groups_lie_as_they_do_in_the_data(cli):
     assert spearmanr(pdist(data[::20]), pdist(cli.embed(data)[::20])).statistic > 0.9
 
 
+def test_the_repulsion_of_a_million_rows_does_not_scatter_the_groups(cli, monkeypatch):
+    monkeypatch.setattr("umapcli.stages.layout.schedule.USUAL_ROWS", 90)  # as crowded as a million rows are
+    centres = normal(8, 10, seed=1).repeat(5, axis=0) * 30 + normal(40, 10, seed=2) * 10
+    data = (centres.repeat(500, axis=0) + normal(20_000, 10)).astype(np.float32)
+    assert spearmanr(pdist(data[::50]), pdist(cli.embed(data)[::50])).statistic > 0.7
+
+
 def test_the_embryos_lineages_are_whole(cli, shared):
     import anndata
 

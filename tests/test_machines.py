@@ -26,7 +26,7 @@ from umapcli import runtime
 # Of the graph's arrays and the coordinates. Any change to them changes users' pictures: say so in the changelog.
 PINNED = {
     "exact": "d195b03e5b74e860",
-    "cells": "1ceae5a9aaebacb1",
+    "cells": "f30696bc8e823a4e",
     "pca": "1870f8dc78df242b",
     "filtered": "bbe6418f2fc79b55",
 }

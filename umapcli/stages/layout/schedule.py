@@ -25,12 +25,12 @@ STEPS_PER_EPOCH = 2
 # many the coarse levels have done more of the work.
 EFFORT_BY_SIZE = {10_000: 2, 200_000: 1, math.inf: 0.75}
 # A vertex has as many negative samples among many rows as among few, so each pair repels less and groups pack ever
-# tighter. The repulsion therefore grows as this power of the number of rows, between these counts.
+# tighter. The repulsion therefore grows as this power of the number of rows, between these counts. The guide and the
+# grip keep pace with it.
 CROWDING_POWER = 0.2
 USUAL_ROWS = 4500
 MAX_CROWDED_ROWS = 1_000_000
-# The strength of the guide's springs, which act on the coarse levels only, and that at which they would overshoot.
-GUIDE = 0.16
+# Stronger springs than this would make the guide overshoot.
 MAX_GUIDE = 0.5
 # Against the guide, edges have this many times their first grip.
 COARSE_GRIP = 7
@@ -55,6 +55,7 @@ class Schedule(NamedTuple):
     core: Sequence[float] = (0.02, 0.02, 0.003, 0.003)  # added to r^2 in the repulsion
     grip: Sequence[float] = (0.15, 0, 0, 0)  # keeps the pull of a long edge from fading
     repulsion: float = 0.9  # throughout; umap-learn's is 1
+    guide: float = 0.16  # the strength of its springs, which act on the coarse levels only
 
     @classmethod
     def of(cls, options: LayoutOptions, n_rows: int, rate_share: float = 1) -> "Schedule":
@@ -66,8 +67,9 @@ class Schedule(NamedTuple):
         return usual._replace(
             rate=_times(usual.rate, options.learning_rate * rate_share),
             repulsion=significant(usual.repulsion * (options.repulsion_strength * sampling * crowding)),
+            guide=significant(usual.guide * crowding),
             negatives=_times(usual.negatives, sampling * effort_for(n_rows)),
-            grip=_times(usual.grip, crowding * crowding),  # it is under a root, so it keeps pace with the repulsion
+            grip=_times(usual.grip, crowding * crowding),  # it is under a root
             core=[last_core if core == usual.core[-1] else core for core in usual.core],
         )
 
@@ -95,7 +97,7 @@ class Schedule(NamedTuple):
             momentum=interpolated(self.momentum).astype(np.float32),
             core=np.maximum(interpolated(self.core), _bounding_core(push, curve)).astype(np.float32),
             grip=interpolated(self.grip).astype(np.float32),
-            guide=np.minimum(rate * GUIDE, MAX_GUIDE).astype(np.float32),
+            guide=np.minimum(rate * self.guide, MAX_GUIDE).astype(np.float32),
         )
 
 
