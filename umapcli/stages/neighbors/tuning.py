@@ -32,9 +32,9 @@ REFINED_MARGIN = 0.7
 LEFT_BY_REFINEMENT = 0.5
 # In few dimensions one cell holds nearly all neighbours, yet the few that it lacks are what joins it to the next.
 MIN_PROBES = 4
-# Rows are routed to this many cells before it is known how many they need, and again only if they need more.
+# Rows are routed to this many cells before it is known how many they need, and again only if they need this many
+# times more. As far as its route goes, a row may also make at least that many times the mean number of probes.
 USUAL_PROBES = 16
-# Where that takes no further routing, a row may make at least this many times the mean number of probes.
 HEADROOM = 1.25
 
 # Besides its words, comparing a pair costs as much as this many. A pass costs two probes, and this many words a pair.
@@ -122,7 +122,7 @@ def tune(finder: NeighborFinder, members: NDArray[np.int32], aim: Aim, rng: np.r
     n_new_row_probes = min(max(int(quantile(reach.ranks, aim.goal)) + 1, MIN_PROBES), most_probes)
 
     width = whole_lanes(math.ceil(HEADROOM * n_probes))
-    if n_probes > USUAL_PROBES:
+    if n_probes > HEADROOM * USUAL_PROBES:
         routes = cells.route(router, points, members, width)
     planned = Join(
         cells=replace(grouped, n_probes=n_new_row_probes),
