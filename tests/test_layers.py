@@ -20,7 +20,7 @@ LAYERS = [
     ["pipeline"],
     ["dataset"],
     ["stages.budget"],
-    ["stages.transform"],
+    ["stages.cluster", "stages.transform"],
     ["stages.layout"],
     ["stages.init"],
     ["stages.graph"],

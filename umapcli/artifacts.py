@@ -1,7 +1,7 @@
 """What stages hand to each other. In memory each equals its stored form, so `run` equals its stages."""
 
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +13,9 @@ from umapcli.types import Column, JsonDict, Matrix, SparseMatrix, cached_propert
 
 # What a matrix is: bare numbers, a table's columns, a single-cell format's cells by genes, or neighbours' distances.
 MatrixKind = Literal["array", "table", "expression", "neighbors"]
+# The columns that clusters add to an output.
+CLUSTER = "cluster"
+CLUSTER_NAME = "cluster_name"
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,6 +63,7 @@ class Features:
     sha256: str = ""  # of the matrix and ids
     has_pca: bool = False  # whether the input also holds principal components
     target: Column | None = None
+    batches: Column | None = None  # the column that --integrate names
     neighbor_indices: NDArray | None = None  # for "neighbors": the rows to which `matrix` gives the distances
     usual_cofactor: float | None = None  # for a cytometer's raw channels: the arcsinh cofactor that suits it
 
@@ -141,6 +145,41 @@ class Graph:
         lighter = replace(self, neighbors=None)
         vars(lighter)["components"] = self.components
         return lighter
+
+
+class Marker(NamedTuple):
+    """A feature or a word that sets a cluster apart. The fields are columns of the summary."""
+
+    marker: str
+    effect_size: float  # Cohen's d, against all other rows
+    mean_in_cluster: float
+    mean_elsewhere: float
+    share_in_cluster: float  # of the rows, in which it is above zero
+    share_elsewhere: float
+
+
+@dataclass(frozen=True, eq=False)
+class Clusters:
+    labels: NDArray[np.int32]  # (n,): from 0, largest first; -1 for none
+    names: list[str] | None = None  # distinct
+    markers: list[list[Marker]] | None = None  # of each, the best first
+
+    @cached_property
+    def sizes(self) -> NDArray[np.int64]:
+        return np.bincount(self.labels + 1)[1:]
+
+    @property
+    def count(self) -> int:
+        return len(self.sizes)
+
+    def columns(self) -> dict[str, Column]:
+        """As an output table has them."""
+        from umapcli.columns import arrow
+
+        numbers = arrow.from_codes(self.labels)
+        if self.names is None:
+            return {CLUSTER: numbers}
+        return {CLUSTER: numbers, CLUSTER_NAME: arrow.from_strings([*map(str.encode, self.names)]).take(numbers)}
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,13 +1,12 @@
 """A data set with all else that shapes its graph, and the digest by which that graph is known."""
 
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from umapcli import __version__, digests
 from umapcli.artifacts import Features, Graph, Lineage
 from umapcli.errors import DataError, UsageError
 from umapcli.options.commands import DataOptions
-from umapcli.options.declaring import flag_of, split_names
+from umapcli.options.declaring import flag_of, split_names, without_folder
 from umapcli.options.groups import TELLING_OPTIONS
 from umapcli.options.values import flatten, given_values, inherit
 from umapcli.stages.metrics.fitted import MetricSpec
@@ -134,14 +133,10 @@ def _metric_values(metric: MetricSpec) -> JsonDict:
 
 
 def _option_values(options: DataOptions) -> JsonDict:
-    """A column that is a file goes by its name alone, so that moving it changes no byte of the graph."""
     select = options.select
     return flatten(options) | {
-        "id": select.id and _without_folder(select.id),
-        "keep": select.keep and ",".join(map(_without_folder, split_names(select.keep))),
-        "target": options.graph.target and _without_folder(options.graph.target),
+        "id": select.id and without_folder(select.id),
+        "keep": select.keep and ",".join(map(without_folder, split_names(select.keep))),
+        "target": options.graph.target and without_folder(options.graph.target),
+        "integrate": options.prepare.integrate and without_folder(options.prepare.integrate),
     }
-
-
-def _without_folder(column: str) -> str:
-    return Path(column).name if column.endswith(".npy") else column

@@ -8,13 +8,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from umapcli.artifacts import Features
-from umapcli.numerics import storage
+from umapcli.numerics import parallel, storage
 from umapcli.types import Column, Matrix
 
 
 def of_file(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def of_files(paths: list[Path]) -> str:
+    """Of an input that is made of several."""
+    return of_json(parallel.each(of_file, paths))
 
 
 def of_json(value: object) -> str:
@@ -35,7 +40,7 @@ def of_columns(features: Features) -> str:
     """Of all that is read besides the matrix and the ids."""
     kept = features.rows.kept
     described = [features.rows.id_name, *(f"{name} {column.type}" for name, column in kept.items())]
-    return of_json([described, of_data(*kept.values(), features.target, features.rows.numbers)])
+    return of_json([described, of_data(*kept.values(), features.target, features.batches, features.rows.numbers)])
 
 
 def _block_digests(array: NDArray) -> list[bytes]:

@@ -1,33 +1,38 @@
 """The stages in order, from artifacts in memory to artifacts in memory. This is the only place that composes them.
 
 Features -> prepare -> neighbors -> graph -> init -> layout -> Coordinates
+                                          -> cluster -> Clusters
 """
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from umapcli.artifacts import CoarseStructure, Coordinates, Graph, Lineage, Neighbors, Rows, Target
+from umapcli.artifacts import Clusters, CoarseStructure, Coordinates, Graph, Lineage, Neighbors, Rows, Target
 from umapcli.dataset import REWEIGHTING, Dataset
 from umapcli.errors import DataError, UsageError
 from umapcli.numerics import storage
 from umapcli.numerics.grouping import row_numbers
-from umapcli.options.groups import GraphOptions, InitOptions, LayoutOptions
+from umapcli.options.declaring import without_folder
+from umapcli.options.groups import ClusterOptions, GraphOptions, InitOptions, LayoutOptions
 from umapcli.options.values import inherit
 from umapcli.report import Report
-from umapcli.stages import graph, init, layout, neighbors, prepare, transform
+from umapcli.stages import cluster, graph, init, layout, neighbors, prepare, transform
+from umapcli.stages.cluster import naming
 from umapcli.stages.metrics.fitted import MetricSpec
 from umapcli.stages.metrics.table import PRECOMPUTED
 from umapcli.stages.neighbors import IndexedRows, precomputed
 from umapcli.stages.neighbors.plan import Shard, SharedPlan
 from umapcli.stages.transform.model import Model
-from umapcli.types import JsonDict, Matrix, cached_property
+from umapcli.types import Column, JsonDict, Matrix, cached_property
 
 # The large things that a pipeline lets go of after their last ordinary use, unless it is told to keep them.
 Keepable = Literal["prepared", "index", "neighbors"]
+# Reads what clusters are named by: a text for each row, or features.
+Evidence = Callable[[], Column | naming.Measurements]
 
 
 class Start(NamedTuple):
@@ -71,8 +76,7 @@ class Pipeline:
     @cached_property
     def prepared(self) -> prepare.Prepared:
         dataset = self.dataset
-        with self.report.stage("prepare"):
-            return prepare.prepare(dataset.features, dataset.options.prepare, dataset.metric.name, self.findings)
+        return prepare.prepare(dataset.features, dataset.options.prepare, dataset.metric.name, self.findings)
 
     @cached_property
     def index(self) -> IndexedRows:
@@ -100,7 +104,7 @@ class Pipeline:
         """Make the choices and refusals that come before any arithmetic, and report them."""
         dataset = self.dataset
         _ = self.target
-        recipe = prepare.settle_recipe(dataset.features, dataset.options.prepare, dataset.metric.name, self.findings)
+        recipe, _ = prepare.settle(dataset.features, dataset.options.prepare, dataset.metric.name, self.findings)
         self.report.absorb(self.findings.parameters, self.findings.diagnostics)
         return recipe
 
@@ -126,12 +130,15 @@ class Pipeline:
         return lay_out(self.graph, start, layout_options, seed, self.report)
 
     def fit_model(self, embedding: Embedding) -> Model:
-        """For a pipeline that keeps its index and its neighbours."""
+        """For a pipeline that keeps its index and its neighbours; or, if it integrates, its prepared rows."""
         dataset = self.dataset
         lineage = replace(embedding.graph.lineage, parameters=embedding.parameters)
-        return transform.fit_model(
-            dataset.features, self.index, embedding.graph, embedding.coordinates, dataset.metric, lineage
-        )
+        if dataset.options.prepare.integrate:
+            index, found = self._search_uncorrected()
+        else:
+            assert embedding.graph.neighbors is not None
+            index, found = self.index, embedding.graph.neighbors
+        return transform.fit_model(dataset.features, index, found, embedding.coordinates, dataset.metric, lineage)
 
     def require_rows(self, what: str) -> None:
         if not self.dataset.has_rows:
@@ -144,8 +151,11 @@ class Pipeline:
     def resume(self, shared: SharedPlan) -> None:
         """Take a plan with this data set's digest, instead of making the same again."""
         self.findings.absorb(shared.lineage.parameters, shared.lineage.diagnostics)
+        dataset = self.dataset
+        fitted = shared.plan.preparation
         with self.report.stage("index"):
-            self.index = IndexedRows.resume(shared.plan, self.dataset.features.matrix, self.dataset.metric)
+            prepared = prepare.prepare_again(dataset.features, fitted, dataset.options.prepare, dataset.metric.name)
+            self.index = IndexedRows.resume(shared.plan, prepared.matrix, dataset.metric)
 
     def search_shard(self, number: int, count: int) -> Shard:
         index = self.index
@@ -160,6 +170,17 @@ class Pipeline:
         return replace(
             shard, plan=index.plan, rows=rows, target=self.target, metric_arguments=dataset.metric.custom_arguments
         )
+
+    def _search_uncorrected(self) -> tuple[IndexedRows, Neighbors]:
+        """A new row's correction would depend on its batch, so a model has the rows as they were before theirs."""
+        dataset = self.dataset
+        uncorrected = prepare.Prepared(self.prepared.preparation, self.prepared.uncorrected)
+        with self.report.stage("model"):
+            findings = Report()
+            index = neighbors.plan_search(
+                uncorrected, self.target, dataset.metric, dataset.options.graph, dataset.seed, findings
+            )
+            return index, neighbors.search_all(index, dataset.seed, findings)
 
     def _graph_from_rows(self) -> Graph:
         coarse = self.index.plan.coarse
@@ -243,6 +264,17 @@ def lay_out(of: Graph, start: Start, options: LayoutOptions | None, seed: int, r
             coordinates = layout.lay_out(of, start.values, options, seed, findings)
     report.absorb(findings.parameters, findings.diagnostics | {"rows_have_ids": of.rows.ids is not None})
     return Embedding(coordinates, of, of.lineage.parameters | findings.parameters, seed)
+
+
+def find_clusters(of: Graph, options: ClusterOptions, evidence: Evidence | None, seed: int, report: Report) -> Clusters:
+    """With `evidence`, they are named."""
+    with report.stage("cluster"):
+        clusters = cluster.cluster(of, options.resolution, seed, report)
+    report.parameters["name_by"] = options.name_by and without_folder(options.name_by)
+    if evidence is None:
+        return clusters
+    with report.stage("name"):
+        return naming.named(clusters, evidence(), report)
 
 
 def adopt(report: Report, lineage: Lineage) -> None:

@@ -54,10 +54,34 @@ def is_instance(value: object, module: str, name: str) -> bool:
     return module in sys.modules and isinstance(value, getattr(sys.modules[module], name))
 
 
-def open_data(data: Any, select: SelectOptions) -> Path | Source:
+def open_data(data: Any, select: SelectOptions) -> list[Path] | Source:
+    """Samples in memory that come without names are numbered from 1."""
+    items = list(data) if isinstance(data, list | tuple) and data and _is_data_set(data[0]) else [data]
+    if all(isinstance(item, str | os.PathLike) for item in items):
+        return [_as_path(item) for item in items]
+    named = data if isinstance(data, Mapping) and data else dict(enumerate(items, 1))
+    parts = {str(name): open_one(item, select) for name, item in named.items()}
+    if len(parts) == 1:
+        return parts.popitem()[1]
+    from umapcli.io.samples.source import Samples
+
+    return Samples(parts, select)
+
+
+def _is_data_set(item: object) -> bool:
+    """Rather than one row of numbers."""
+    is_table = hasattr(item, "__arrow_c_stream__") and len(getattr(item, "shape", ())) == 2
+    return isinstance(item, str | os.PathLike) or is_table or is_instance(item, "anndata", "AnnData")
+
+
+def _as_path(name: str | os.PathLike) -> Path:
+    refuse_url(name)
+    return Path(name)
+
+
+def open_one(data: Any, select: SelectOptions) -> Source:
     if isinstance(data, str | os.PathLike):
-        refuse_url(data)
-        return Path(data)
+        return reading.open_source(_as_path(data), select)
     if is_instance(data, "anndata", "AnnData"):
         from umapcli.io import single_cell
 

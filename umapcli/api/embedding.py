@@ -12,6 +12,7 @@ from umapcli.api import arguments
 from umapcli.api.calling import library_call
 from umapcli.commands.run import Inputs, run_on
 from umapcli.commands.support import metric as metric_files
+from umapcli.commands.support.dataset import GivenColumns
 from umapcli.errors import UsageError
 from umapcli.io import coordinates
 from umapcli.io.config import with_config
@@ -20,13 +21,14 @@ from umapcli.options.commands import RunOptions
 from umapcli.options.values import build, declared_options, normalise_names
 from umapcli.report import Report
 from umapcli.stages.metrics.fitted import MetricSpec
-from umapcli.types import JsonDict, SparseMatrix
+from umapcli.types import Column, JsonDict, SparseMatrix
 
 if TYPE_CHECKING:
     import pyarrow
 
-# What messages and the record call a target that is passed as an array.
+# What messages and the record call a target, and batches, that are passed as arrays.
 TARGET_NAME = "y"
+BATCHES_NAME = "batches"
 # Keywords of umap-learn and scanpy that have another name here.
 OUR_NAMES = {
     "random_state": "seed",
@@ -61,24 +63,31 @@ class Result:
 
     @property
     def table(self) -> "pyarrow.Table":
-        """The ids, the coordinates and the kept columns, as in a Parquet output."""
-        return coordinates.as_table(self._results.coordinates)
+        """The ids, the coordinates, the kept columns and the clusters, as in a Parquet output."""
+        return coordinates.as_table(self._results.table)
+
+    @property
+    def clusters(self) -> NDArray[np.int32] | None:
+        """With `cluster=True`: each row's, or -1 for a row without edges."""
+        return self._results.clusters.labels if self._results.clusters else None
 
 
 def embed(data: Any, **options: Any) -> Result:
     """Embed data as `umapcli run` does, with the same bytes.
 
     `data` is an array, a sparse matrix, a data frame, an Arrow table, an AnnData or a path. An AnnData also gets the
-    keys that scanpy uses. `options` are those of `run`, with underscores: `metric="cosine"`, `min_dist=0.3`, `seed=1`.
-    `metric` may also be a function, `metric_arg` a dict, and `init` and `target` arrays. Only the files that the
-    options name are written.
+    keys that scanpy uses. A list of paths, tables or AnnData, or a dict of samples by name, makes one map of them all.
+
+    `options` are those of `run`, with underscores: `metric="cosine"`, `min_dist=0.3`, `seed=1`.
+    `metric` may also be a function, `metric_arg` a dict, and `init`, `target` and `integrate` arrays. Only the
+    files that the options name are written.
     """
     with library_call() as display:
         given = _given(options)
         start = None if _is_name(given.get("init", "")) else arguments.as_start(given.pop("init"))
-        target = None if _is_name(given.get("target", "")) else arguments.as_column(given["target"], "target")
-        if target is not None:
-            given["target"] = TARGET_NAME
+        columns = GivenColumns(
+            _take_column(given, "target", TARGET_NAME), _take_column(given, "integrate", BATCHES_NAME)
+        )
         given = with_config(RunOptions, given, taken=() if start is None else ("init",))
         is_function = callable(given.get("metric"))
         metric = _take_metric(given)
@@ -88,13 +97,13 @@ def embed(data: Any, **options: Any) -> Result:
         is_annotated = arguments.is_instance(data, "anndata", "AnnData")
         source = arguments.open_data(data, settled.embedding.data.select)
         # A function may depend on more than its source, so a stored graph cannot be known to be its own.
-        inputs = Inputs(source, metric, start, target, is_annotated, may_reuse_graph=not is_function)
+        inputs = Inputs(source, metric, start, columns, is_annotated, may_reuse_graph=not is_function)
         results, record = run_on(inputs, settled, display, default_output=None)
         if is_annotated:
             from umapcli.io import single_cell
 
             single_cell.annotate(data, results, Report(display))
-        return Result(results.coordinates.values, record, results._replace(features=None))
+        return Result(results.coordinates.values, record, results._replace(features=None, prepared=None))
 
 
 def _given(options: JsonDict) -> JsonDict:
@@ -107,6 +116,15 @@ def _given(options: JsonDict) -> JsonDict:
         if name in given and not _is_name(given[name]):  # such as a frame's `columns`
             given[name] = np.ravel(given[name]).tolist()
     return given
+
+
+def _take_column(given: JsonDict, option: str, title: str) -> Column | None:
+    """If the option was given values. Messages and the record then call them by that title."""
+    if _is_name(given.get(option, "")):
+        return None
+    column = arguments.as_column(given[option], option)
+    given[option] = title
+    return column
 
 
 def _is_name(value: object) -> bool:

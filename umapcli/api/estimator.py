@@ -139,7 +139,9 @@ class UMAP(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
             report = Report(display)
 
             source = self._source_to_fit(matrix, shaping.data.select)
-            features, _ = dataset.read_data(source, shaping.data, metric.name, self.n_components, report, target)
+            features, _ = dataset.read_data(
+                source, shaping.data, metric.name, self.n_components, report, dataset.GivenColumns(target)
+            )
             data = Dataset(features, shaping.data, metric, options.common.seed_or())
             start = None if isinstance(self.init, str) else Start(arguments.as_start(self.init))
 

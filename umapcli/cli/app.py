@@ -19,6 +19,14 @@ Input = Annotated[
         readable=False, metavar="INPUT", help="An h5ad, Parquet, NPY, CSV, FCS, Cell Ranger or other data set."
     ),
 ]
+Inputs = Annotated[
+    list[Path],
+    typer.Argument(
+        readable=False,
+        metavar="INPUT...",
+        help="An h5ad, Parquet, NPY, CSV, FCS, Cell Ranger or other data set. Several of one kind make one map.",
+    ),
+]
 GraphFile = Annotated[
     Path, typer.Argument(readable=False, metavar="GRAPH", help="A graph file, or an h5ad that holds a graph.")
 ]
@@ -41,26 +49,31 @@ def umapcli(
     """Fast, reproducible UMAP for file-based pipelines."""
 
 
-@command("Embedding", "run cells.h5ad --metric cosine --seed 42", "run texts.parquet --keep topic -o texts.csv")
-def run(source: Input, options: takes.RunOptions, display: Display) -> None:
+@command(
+    "Embedding",
+    "run cells.h5ad --metric cosine --seed 42",
+    "run texts.parquet --keep topic -o texts.csv",
+    "run a.h5ad b.h5ad --integrate sample --cluster --name-by features -o all.h5ad",
+)
+def run(sources: Inputs, options: takes.RunOptions, display: Display) -> None:
     """Embed a data set: build its graph, start it and lay it out.
 
     Writes coordinates, the graph and a record. A graph file whose data, options and seed still match is reused.
     """
     from umapcli.commands.run import run
 
-    run(source, options, display)
+    run(sources, options, display)
 
 
 @command("Embedding", "graph cells.h5ad -k 30", "graph big.npy --shard 2/8 -o part2.npz")
-def graph(source: Input, options: takes.GraphCommandOptions, display: Display) -> None:
+def graph(sources: Inputs, options: takes.GraphCommandOptions, display: Display) -> None:
     """Find each row's neighbours and write the fuzzy graph.
 
     INPUT may also be a graph built with a larger k, which then serves without a new search.
     """
     from umapcli.commands.graph import graph
 
-    graph(source, options, display)
+    graph(sources, options, display)
 
 
 @command("Embedding", "init cells.umap.graph.npz", "init cells.umap.graph.npz --init pca --data cells.h5ad")
@@ -79,6 +92,21 @@ def layout(source: GraphFile, options: takes.LayoutCommandOptions, display: Disp
     layout(source, options, display)
 
 
+@command(
+    "Embedding",
+    "cluster cells.umap.graph.npz --resolution 2",
+    "cluster docs.umap.graph.npz --data docs.parquet --name-by text --summary topics.csv",
+)
+def cluster(source: GraphFile, options: takes.ClusterCommandOptions, display: Display) -> None:
+    """Find the clusters of a graph with Leiden, and name them.
+
+    Writes each row's `cluster`, counted from 0 with the largest first, and with --name-by its `cluster_name`.
+    """
+    from umapcli.commands.cluster import cluster
+
+    cluster(source, options, display)
+
+
 @command("Embedding", "transform new.parquet --model reference.npz")
 def transform(source: Input, options: takes.TransformOptions, display: Display) -> None:
     """Place new rows in the layout that `run --model` saved.
@@ -91,11 +119,11 @@ def transform(source: Input, options: takes.TransformOptions, display: Display) 
 
 
 @command("Pipelines", "plan big.npy -o plan.npz")
-def plan(source: Input, options: takes.PlanOptions, display: Display) -> None:
+def plan(sources: Inputs, options: takes.PlanOptions, display: Display) -> None:
     """Do once the preparation that all shards of a search share, for `graph --shard I/N --plan FILE`."""
     from umapcli.commands.graph import plan
 
-    plan(source, options, display)
+    plan(sources, options, display)
 
 
 @command("Pipelines", "merge part1.npz part2.npz -o big.graph.npz")
@@ -207,14 +235,14 @@ def evaluate(source: CoordinatesFile, options: takes.EvaluateOptions, display: D
 
 
 @command("Looking", "sweep cells.h5ad -k 5,15,50 --min-dist 0.01,0.1,0.5 --seed 1,2,3 -o sweep")
-def sweep(source: Input, options: takes.SweepOptions, display: Display) -> None:
+def sweep(sources: Inputs, options: takes.SweepOptions, display: Display) -> None:
     """Lay out a grid of settings from one search, and show what stays the same.
 
     Writes aligned layouts with their records, scores.csv, stability.parquet and contact_sheet.png.
     """
     from umapcli.commands.sweep import sweep
 
-    sweep(source, options, display)
+    sweep(sources, options, display)
 
 
 def build_app(first_argument: str | None = None) -> typer.Typer:

@@ -1,6 +1,7 @@
 """What `inspect`, `evaluate` and `verify` print. Every cell is plain text, so users' names are never read as markup."""
 
 import sys
+from collections.abc import Sequence
 
 from rich import box
 from rich.console import Console
@@ -43,7 +44,16 @@ def print_evaluation(result: JsonDict) -> None:
     ]
     _table(rows, "Scores", ["score", *methods, "what it shows"])
     _print_objective(result["objective"])
-    _print_islands(result)
+    _print_islands(result["islands"])
+    if "clusters" in result:
+        _print_verdicts(result["clusters"], "cluster")
+    if "labels" in result:
+        _print_verdicts(result["labels"]["classes"], "label")
+    if result["islands"] or result.keys() & {"clusters", "labels"}:
+        _line(
+            "Distinct: a group holds most of its rows' true neighbours, and the data thins out towards the group "
+            "that it shares most edges with. That shows a gap, not what it means."
+        )
     if "labels" in result:
         _print_labels(result["labels"], baselines)
 
@@ -97,18 +107,30 @@ def _print_objective(terms: JsonDict) -> None:
         )
 
 
-def _print_islands(result: JsonDict) -> None:
-    islands = result["islands"]
+def _print_islands(islands: list[JsonDict]) -> None:
     if not islands:
-        _line("The layout has no separate islands, so it supports no clusters.")
+        _line("The layout has no separate islands.")
         return
-    keys = ["island", "rows", "centre", "containment", "nearest", "bimodal", "supported"]
-    rows = [[_shown(island[key]) for key in keys] for island in islands]
-    _table(rows, f"Islands: {result['n_supported']} of {len(islands)} supported", keys)
-    _line(
-        "Supported: most of its rows' true neighbours are inside it, and the data thins out towards the nearest other "
-        "island. That shows a gap, not what it means."
-    )
+    called = {
+        island["island"]: f"{island['island']}: {island['name']}" if island["name"] else str(island["island"])
+        for island in islands
+    }
+    groups = [
+        island | {"label": called[island["island"]], "nearest": called.get(island["nearest"])} for island in islands
+    ]
+    _print_verdicts(groups, "island", extra=["centre"])
+
+
+def _print_verdicts(groups: list[JsonDict], noun: str, extra: Sequence[str] = ()) -> None:
+    keys = ["rows", *extra, "containment", "valley"]
+    rows = []
+    for group in groups:
+        verdict = group["verdict"]
+        if group["nearest"] is not None:
+            verdict += f" {'with' if verdict == 'continuous' else 'from'} {group['nearest']}"
+        rows.append([group["label"], *(_shown(group[key]) for key in keys), verdict])
+    n_distinct = sum(group["verdict"] == "distinct" for group in groups)
+    _table(rows, f"{noun.capitalize()}s: {n_distinct} of {len(groups)} distinct", [noun, *keys, "verdict"])
 
 
 def _print_labels(labels: JsonDict, baselines: JsonDict) -> None:
@@ -162,6 +184,8 @@ def _shape(shape: list[int]) -> str:
 
 
 def _shown(value: object) -> str:
+    if value is None:
+        return ""
     if isinstance(value, bool):
         return "yes" if value else "no"
     return ", ".join(map(str, value)) if isinstance(value, list) else str(value)

@@ -43,6 +43,31 @@ def from_strings(encoded: Sequence[bytes]) -> Column:
     return pa.chunked_array([array])
 
 
+def from_codes(codes: NDArray) -> Column:
+    """As int32, with null for -1."""
+    return pa.chunked_array([with_nulls(from_numpy(np.maximum(codes, 0).astype(np.int32)).chunk(0), codes < 0)])
+
+
+def with_nulls(values: pa.Array, is_missing: NDArray[np.bool_]) -> pa.Array:
+    if is_missing.shape != (len(values),):
+        raise ValueError("a column's mask does not fit its values")
+    if not is_missing.any():
+        return values
+    validity = pa.py_buffer(np.packbits(~is_missing, bitorder="little"))
+    return pa.Array.from_buffers(values.type, len(values), [validity, *values.buffers()[1:]])
+
+
+def concatenated(columns: list[Column]) -> Column:
+    """In a type that holds all their values as they are, which at worst is text."""
+    if len({column.type for column in columns}) > 1 or pa.types.is_dictionary(columns[0].type):
+        columns = [decoded(column) for column in columns]
+    try:
+        tables = [pa.Table.from_arrays([column], ["values"]) for column in columns]
+        return pa.concat_tables(tables, promote_options="permissive")["values"]
+    except (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError):
+        return pa.chunked_array([chunk for column in columns for chunk in as_text(column).chunks], pa.large_string())
+
+
 def to_numpy(array: pa.Array | Column) -> NDArray:
     """The numbers of an array or chunked array, with NaN for null."""
     if isinstance(array, pa.ChunkedArray):

@@ -44,6 +44,23 @@ def interpret(column: Column, name: str, kind: str = "auto") -> Categories | NDA
     return _classes_of_numbers(numbers, distinct) if are_labels else numbers
 
 
+def as_classes(column: Column, name: str) -> Categories:
+    """Each distinct value is one."""
+    classes = interpret(column, name, "categorical")
+    assert isinstance(classes, Categories)
+    return classes
+
+
+def as_column(classes: Categories) -> Column:
+    """Their names, encoded by a dictionary, with null for none."""
+    import pyarrow as pa
+
+    from umapcli.columns import arrow
+
+    names = arrow.from_strings([name.encode() for name in classes.names]).chunk(0)
+    return pa.chunked_array([pa.DictionaryArray.from_arrays(arrow.from_codes(classes.codes).chunk(0), names)])
+
+
 def with_measurements_as_floats(column: Column) -> Column:
     """For an output with types. Text of many numbers as pandas prints floats, such as 2.0, loses nothing as floats."""
     import pyarrow as pa

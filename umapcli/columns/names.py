@@ -2,6 +2,9 @@
 
 import re
 
+import numpy as np
+from numpy.typing import NDArray
+
 # Time, TIME, Time (s), Time-A, acquisition_time, Event Time, timestamp; but not embryo_time or retention_time.
 ACQUISITION_TIME = re.compile(
     r"(acq(uisition)?[ _.-]?|event[ _.-]?)?time([ _.-]?stamp|[ _.-]?[lm]sw|-[ahw])?( ?[(\[](m?s|sec)[)\]])?|hdr-t",
@@ -30,3 +33,9 @@ def made_unique(names: list[str]) -> list[str]:
         taken.add(new_name)
         unique.append(new_name)
     return unique
+
+
+def places_among(names: list[str], wanted: list[str]) -> NDArray[np.int64]:
+    """Where each wanted name stands, or -1. The nth use of a name that repeats is matched with its nth."""
+    places = {name: place for place, name in enumerate(made_unique(names))}
+    return np.array([places.get(name, -1) for name in made_unique(wanted)], np.int64)

@@ -4,7 +4,9 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from umapcli.artifacts import Coordinates, Rows
+import numpy as np
+
+from umapcli.artifacts import CLUSTER, CLUSTER_NAME, Coordinates, Rows
 from umapcli.columns import arrow, categories
 from umapcli.columns.categories import Categories
 from umapcli.commands.support import joins, judged_data
@@ -15,6 +17,7 @@ from umapcli.errors import DataError, UsageError
 from umapcli.io import coordinates
 from umapcli.io.coordinates.axes import AxesRequest
 from umapcli.io.formats import stem_of
+from umapcli.io.results import keyed
 from umapcli.io.selecting.rows import EVERYTHING_ELSE, is_glob
 from umapcli.options.commands import EvaluateOptions
 from umapcli.options.declaring import split_names
@@ -23,9 +26,10 @@ from umapcli.options.values import inherit
 from umapcli.quality import baselines, evaluation, labels
 from umapcli.quality.evaluation import Evaluation, Settings
 from umapcli.quality.geometry import geometry_of
+from umapcli.quality.per_point import RowScores
 from umapcli.report import Display
 from umapcli.stages.layout.curve import Curve
-from umapcli.types import JsonDict
+from umapcli.types import Column, JsonDict
 
 # The parameters in a record that decide the weights of a graph's edges.
 WEIGHTING = ("n_neighbors", "local_connectivity", "set_op_mix_ratio")
@@ -46,11 +50,12 @@ def evaluate(path: Path, options: EvaluateOptions, display: Display) -> JsonDict
         if options.per_point:
             coordinates.check_writable(options.per_point, rows)
 
-        result = evaluation.evaluate(geometry, data.coordinates.values, classes, _settings(layout, options), report)
+        settings = replace(_settings(layout, options), clusters=_read_clusters(layout, data, options.labels))
+        result = evaluation.evaluate(geometry, data.coordinates.values, classes, settings, report)
 
-        if options.per_point:
-            scores = {name: arrow.from_numpy(values) for name, values in result.row_scores.items()}
-            _write(job, options.per_point, "per_point", Coordinates(data.coordinates.values, rows, scores))
+        if options.per_point and result.row_scores:
+            columns = _per_point_columns(result.row_scores, rows)
+            _write(job, options.per_point, "per_point", Coordinates(data.coordinates.values, rows, columns))
         if baseline_paths:
             _save_baselines(job, path, result, rows, baseline_paths)
             job.finish(options.seed)
@@ -113,14 +118,40 @@ def _names_kept_by(pattern: str, data: JudgedData) -> list[str]:
 
 def _read_labels(data: JudgedData, name: str) -> Categories:
     found = joins.find_column(name, "--labels", data.coordinates.rows, data.files)
-    classes = categories.interpret(found.values, name, "categorical")
-    assert isinstance(classes, Categories)
+    classes = categories.as_classes(found.values, name)
     if not 0 < len(classes.names) <= labels.MAX_CLASSES:
         raise DataError(
             f"--labels takes 1 to {labels.MAX_CLASSES} classes, and {name!r} has {len(classes.names):,}. "
             "Name another column."
         )
     return classes
+
+
+def _read_clusters(layout: CoordinatesFile, data: JudgedData, labels: str | None) -> Categories | None:
+    """Those that were found along with the layout, unless they are judged as the labels."""
+    if "resolution" not in layout.parameters or labels in (CLUSTER, CLUSTER_NAME):
+        return None
+    own = data.files[-1]
+    key = layout.record and layout.record.content["environment"]["options"].get("key")
+    numbers, names = (own.column(keyed(key, name)) for name in (CLUSTER, CLUSTER_NAME))
+    if numbers is None:
+        return None
+    found = categories.as_classes(numbers, CLUSTER)
+    if names is None or not layout.parameters.get("name_by"):
+        return found
+    _, firsts = np.unique(found.codes, return_index=True)
+    called = names.take(arrow.from_numpy(firsts[len(firsts) - len(found.names) :])).to_pylist()
+    return found._replace(names=[f"{number}: {name}" for number, name in zip(found.names, called, strict=True)])
+
+
+def _per_point_columns(found: RowScores, rows: Rows) -> dict[str, Column]:
+    columns = {name: arrow.from_numpy(values) for name, values in found.scores.items()}
+    columns["island"] = arrow.from_numpy(found.islands)
+    columns["nearest_id"] = rows.ids_or_numbers().take(arrow.from_codes(found.nearest.indices))
+    columns["nearest_distance"] = arrow.from_numpy(found.nearest.distances)
+    if found.suggested:
+        columns["suggested_label"] = arrow.decoded(categories.as_column(found.suggested))
+    return columns
 
 
 def _save_baselines(job: Job, layout_path: Path, result: Evaluation, rows: Rows, paths: dict[str, Path]) -> None:

@@ -15,14 +15,15 @@ from umapcli.report import Display, listed
 from umapcli.types import JsonDict
 
 
-def graph(source: Path, options: GraphCommandOptions, display: Display) -> JsonDict:
+def graph(sources: list[Path], options: GraphCommandOptions, display: Display) -> JsonDict:
+    dataset.require_output(sources, options.common.output)
     ending = f"part-{options.shard_number}-of-{options.n_shards}.npz" if options.shard else "graph.npz"
     spec = metric.resolve(options.data.graph.metric, options.data.graph.metric_arg)
     with Job(
-        "graph", options, options.common, [source, options.plan, *dataset.side_files(options.data)], display
+        "graph", options, options.common, [*sources, options.plan, *dataset.side_files(options.data)], display
     ) as job:
-        output = claim_archive(job, default_path(source, ending))
-        pipeline = Pipeline(dataset.read(job, source, options.data, spec).dataset, job.report)
+        output = claim_archive(job, default_path(sources[0], ending))
+        pipeline = Pipeline(dataset.read(job, sources, options.data, spec).dataset, job.report)
         if options.shard or options.plan:
             _require_search(pipeline)
         if options.plan:
@@ -36,11 +37,12 @@ def graph(source: Path, options: GraphCommandOptions, display: Display) -> JsonD
         return job.finish(pipeline.dataset.seed)
 
 
-def plan(source: Path, options: PlanOptions, display: Display) -> JsonDict:
+def plan(sources: list[Path], options: PlanOptions, display: Display) -> JsonDict:
+    dataset.require_output(sources, options.common.output)
     spec = metric.resolve(options.data.graph.metric, options.data.graph.metric_arg)
-    with Job("plan", options, options.common, [source, *dataset.side_files(options.data)], display) as job:
-        output = claim_archive(job, default_path(source, "plan.npz"))
-        pipeline = Pipeline(dataset.read(job, source, options.data, spec).dataset, job.report)
+    with Job("plan", options, options.common, [*sources, *dataset.side_files(options.data)], display) as job:
+        output = claim_archive(job, default_path(sources[0], "plan.npz"))
+        pipeline = Pipeline(dataset.read(job, sources, options.data, spec).dataset, job.report)
         _require_search(pipeline)
         shared = pipeline.plan()
         adopt(job.report, shared.lineage)

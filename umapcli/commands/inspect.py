@@ -112,7 +112,7 @@ def _sufficient_sample(source: Source, survey: dataset.Survey, options: DataOpti
     n_rows, n_columns = survey.choice.candidate.shape
     select = options.select
     may_be_distances = survey.request.is_precomputed or n_rows == n_columns
-    needs_other_columns = select.takes_subset or select.keep or options.graph.target
+    needs_other_columns = select.takes_subset or select.keep or options.graph.target or options.prepare.integrate
     if survey.size.n_values <= MAX_VALUES_READ or may_be_distances or needs_other_columns:
         return None
     sample = reading.load_sample(source, survey.choice, survey.intent)

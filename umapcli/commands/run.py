@@ -1,5 +1,6 @@
 """`run`: the whole pipeline, with its files."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -9,10 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from umapcli import plotting
-from umapcli.artifacts import Graph
-from umapcli.commands.support import dataset, metric, pictures
+from umapcli.artifacts import CLUSTER, CLUSTER_NAME, Graph
+from umapcli.commands.support import clusters, dataset, metric, pictures
 from umapcli.commands.support.destination import Destination, check_output, is_h5ad
 from umapcli.commands.support.job import Job, default_path
+from umapcli.commands.support.joins import JoinedFile
 from umapcli.commands.support.start import read_start
 from umapcli.errors import InputError
 from umapcli.io import coordinates, stored
@@ -22,21 +24,27 @@ from umapcli.io.source import Source
 from umapcli.io.stored import archive
 from umapcli.options.commands import RunOptions
 from umapcli.options.groups import STDOUT
-from umapcli.pipeline import Embedding, Keepable, Pipeline, Start
+from umapcli.options.values import flatten
+from umapcli.pipeline import Embedding, Keepable, Pipeline, Start, find_clusters
 from umapcli.report import Display
+from umapcli.stages.cluster.naming import Measurements
 from umapcli.stages.metrics.fitted import MetricSpec
-from umapcli.types import Column, JsonDict
+from umapcli.types import JsonDict
 
 
 class Inputs(NamedTuple):
     """What is embedded. From Python, these may be in memory."""
 
-    data: Path | Source
+    data: list[Path] | Source
     metric: MetricSpec
     start: NDArray[np.float32] | None = None
-    target: Column | None = None
+    columns: dataset.GivenColumns | None = None
     is_annotated: bool = False  # whether the data is an AnnData that gets the results
     may_reuse_graph: bool = True
+
+    @property
+    def paths(self) -> Sequence[Path | None]:
+        return self.data if isinstance(self.data, list) else [part.path for part in self.data.inputs()]
 
 
 class Outcome(NamedTuple):
@@ -44,43 +52,46 @@ class Outcome(NamedTuple):
     record: JsonDict
 
 
-def run(source: Path, options: RunOptions, display: Display, default_output: Path | None = None) -> JsonDict:
+def run(sources: list[Path], options: RunOptions, display: Display, default_output: Path | None = None) -> JsonDict:
+    dataset.require_output(sources, options.common.output)
     graph_options = options.embedding.data.graph
-    inputs = Inputs(source, metric.resolve(graph_options.metric, graph_options.metric_arg))
-    return run_on(inputs, options, display, default_output or default_path(source, "parquet")).record
+    inputs = Inputs(sources, metric.resolve(graph_options.metric, graph_options.metric_arg))
+    return run_on(inputs, options, display, default_output or default_path(sources[0], "parquet")).record
 
 
 def run_on(inputs: Inputs, options: RunOptions, display: Display, default_output: Path | None) -> Outcome:
     """Without a `default_output`, only the files that the options name are written."""
     shaping = options.embedding
     check_output(options.common.output, shaping.data.select.takes_subset, shaping.key, inputs.is_annotated)
-    source = inputs.data if isinstance(inputs.data, Path) else None
-    files_read = [source, shaping.init.file, *dataset.side_files(shaping.data)]
+    files_read = [*inputs.paths, shaping.init.file, *dataset.side_files(shaping.data)]
     with Job("run", options, options.common, files_read, display) as job:
         output = _claim_outputs(job, options, default_output)
-        found = dataset.read(job, inputs.data, shaping.data, inputs.metric, shaping.init.n_dimensions, inputs.target)
-        features = found.dataset.features
-        pipeline = Pipeline(found.dataset, job.report, _to_keep(options, output, inputs.is_annotated))
+        found = dataset.read(job, inputs.data, shaping.data, inputs.metric, shaping.init.n_dimensions, inputs.columns)
+        rows = found.dataset.features.rows
+        fills_anndata = inputs.is_annotated or bool(output and is_h5ad(output))
+        pipeline = Pipeline(found.dataset, job.report, _to_keep(options, fills_anndata))
         if options.model or shaping.init.init == "pca":
             pipeline.require_rows("--model" if options.model else "--init pca")
-        destination = Destination(job, output, features.rows, found.source) if output else None
+        destination = Destination(job, output, rows, found.source) if output else None
+        evidence = clusters.evidence_for(job, shaping.clustering.name_by, rows, _naming_data(found))
         colouring = None
-        if options.plot:
-            colouring = pictures.colouring_of_input(options.color, features.rows, found.source, job.report)
+        if options.plot and not _colours_by_cluster(options):
+            colouring = pictures.colouring_of_input(options.color, rows, found.source, job.report)
 
         _build_or_reuse_graph(job, pipeline, options, output, inputs.may_reuse_graph)
         embedding = pipeline.embed(shaping.init, shaping.layout, _given_start(job, pipeline, inputs, options))
+        results = _results_of(embedding, pipeline, found, shaping.key, fills_anndata)
+        if shaping.cluster:
+            groups = find_clusters(embedding.graph, shaping.clustering, evidence, embedding.seed, job.report)
+            results = results._replace(clusters=groups, parameters=results.parameters | flatten(shaping.clustering))
+            clusters.write_summary(job, options.summary, groups)
 
-        data = features if found.source else None
-        results = Results(
-            embedding.coordinates, embedding.graph, embedding.parameters, embedding.seed, shaping.key, data
-        )
         if destination:
             destination.write(results)
         if options.model:
             job.write(options.model, "model", partial(archive.write, artifact=pipeline.fit_model(embedding)))
         if options.plot:
-            _draw(job, options.plot, embedding, colouring)
+            _draw(job, options.plot, results, colouring)
         return Outcome(results, job.finish(embedding.seed))
 
 
@@ -98,16 +109,40 @@ def _claim_outputs(job: Job, options: RunOptions, default_output: Path | None) -
     if options.plot:
         pictures.check_picture_path(options.plot, "--plot")
         job.claim(options.plot, "--plot")
+    clusters.claim_summary(job, options.summary)
     return output
 
 
-def _to_keep(options: RunOptions, output: Path | None, is_annotated: bool) -> set[Keepable]:
-    keep: set[Keepable] = {"index", "neighbors"} if options.model else set()
-    if is_annotated or (output and is_h5ad(output)):
-        keep.add("neighbors")
-    if options.embedding.init.init == "pca":
+def _to_keep(options: RunOptions, fills_anndata: bool) -> set[Keepable]:
+    shaping = options.embedding
+    keep: set[Keepable] = {"neighbors", "prepared"} if fills_anndata else set()
+    if options.model:
+        keep |= {"prepared"} if shaping.data.prepare.integrate else {"index", "neighbors"}
+    if shaping.init.init == "pca":
         keep.add("prepared")
     return keep
+
+
+def _naming_data(found: dataset.Input) -> clusters.NamingData | None:
+    if found.source is None:
+        return None
+    features = found.dataset.features
+    measured = Measurements(features, places=None, prepare=found.dataset.options.prepare)
+    return clusters.NamingData(JoinedFile(found.source, features.rows.numbers), lambda: measured)
+
+
+def _colours_by_cluster(options: RunOptions) -> bool:
+    return options.embedding.cluster and options.color in (None, CLUSTER, CLUSTER_NAME)
+
+
+def _results_of(
+    embedding: Embedding, pipeline: Pipeline, found: dataset.Input, key: str | None, fills_anndata: bool
+) -> Results:
+    features = found.dataset.features if found.source else None
+    prepared = pipeline.prepared if fills_anndata and found.dataset.has_rows else None
+    return Results(
+        embedding.coordinates, embedding.graph, embedding.parameters, embedding.seed, key, features, prepared
+    )
 
 
 def _build_or_reuse_graph(
@@ -150,7 +185,10 @@ def _given_start(job: Job, pipeline: Pipeline, inputs: Inputs, options: RunOptio
     return None if inputs.start is None else Start(inputs.start)
 
 
-def _draw(job: Job, path: Path, embedding: Embedding, colouring: plotting.Colouring | None) -> None:
-    caption = plotting.caption_for(embedding.coordinates.rows.count, embedding.parameters, embedding.seed)
-    picture = plotting.Picture(embedding.coordinates, colouring, caption)
+def _draw(job: Job, path: Path, results: Results, colouring: plotting.Colouring | None) -> None:
+    """Without another colouring, clusters give one."""
+    if colouring is None and results.clusters:
+        colouring = pictures.colouring_of_clusters(results.clusters)
+    caption = plotting.caption_for(results.coordinates.rows.count, results.parameters, results.seed)
+    picture = plotting.Picture(results.table, colouring, caption)
     job.write(path, "plot", partial(plotting.draw, suffix=path.suffix.lower(), picture=picture, report=job.report))

@@ -9,6 +9,7 @@ import numpy as np
 from umapcli import pipeline, plotting
 from umapcli.artifacts import Coordinates, Graph
 from umapcli.columns import arrow
+from umapcli.columns.categories import Categories
 from umapcli.commands.support import dataset, metric, pictures
 from umapcli.commands.support.job import Job
 from umapcli.errors import UsageError
@@ -16,7 +17,7 @@ from umapcli.io import coordinates, records
 from umapcli.options.commands import Setting, SweepOptions
 from umapcli.options.groups import CommonOptions
 from umapcli.pipeline import Pipeline
-from umapcli.quality import per_point, scores
+from umapcli.quality import per_point, scores, survival
 from umapcli.quality.geometry import MetricGeometry, geometry_of
 from umapcli.quality.scores import Sample, View
 from umapcli.report import Display, Report
@@ -34,16 +35,16 @@ SHEET = "contact_sheet.png"
 RECORD = "sweep.json"
 
 
-def sweep(source: Path, options: SweepOptions, display: Display) -> JsonDict:
+def sweep(sources: list[Path], options: SweepOptions, display: Display) -> JsonDict:
     folder = options.output
     if folder is None:
         raise UsageError("sweep needs -o DIR.")
     spec = metric.resolve(options.data.graph.metric, options.data.graph.metric_arg)
     common = CommonOptions(seed=options.grid[0].seed, force=options.force, machine=options.machine)
-    with Job("sweep", options, common, [source, *dataset.side_files(options.data)], display) as job:
+    with Job("sweep", options, common, [*sources, *dataset.side_files(options.data)], display) as job:
         _claim_outputs(job, folder, options.grid)
         widest = options.data_options(max(setting.n_neighbors for setting in options.grid))
-        found = dataset.read(job, source, widest, spec, options.init.n_dimensions)
+        found = dataset.read(job, sources, widest, spec, options.init.n_dimensions)
         if found.source is None:
             raise UsageError("sweep scores each layout against the data. Pass the data, not a graph.")
         rows = found.dataset.features.rows
@@ -54,9 +55,11 @@ def sweep(source: Path, options: SweepOptions, display: Display) -> JsonDict:
         layouts = _lay_out_all(job, searched, options, folder)
         with job.report.stage("evaluate"):
             _write_scores(job, searched, layouts, folder / SCORES)
-            _write_stability(job, list(layouts.values()), folder / STABILITY)
+            conclusions = _write_stability(job, list(layouts.values()), colouring, folder / STABILITY)
         caption = plotting.caption_for(rows.count, {"metric": spec.name, "spread": options.spread}, seed=None)
         _write_sheet(job, layouts, colouring, caption, folder / SHEET)
+        for line in conclusions:
+            job.report.note(line)
         return job.finish(found.dataset.seed)
 
 
@@ -115,12 +118,21 @@ def _write_scores(job: Job, searched: Pipeline, layouts: dict[Setting, Coordinat
     job.write(path, "output", partial(coordinates.write_table, suffix=".csv", columns=columns, report=job.report))
 
 
-def _write_stability(job: Job, layouts: list[Coordinates], path: Path) -> None:
+def _write_stability(
+    job: Job, layouts: list[Coordinates], colouring: plotting.Colouring | None, path: Path
+) -> list[str]:
+    """Returns a few lines on what survived. The classes that colour the sheet name the islands."""
     stability = per_point.Stability(layouts[0].values)
     for layout in layouts:
         stability.add(layout.values)
-    columns = {name: arrow.from_numpy(values) for name, values in stability.scores().items()}
+    classes = colouring.values if colouring and isinstance(colouring.values, Categories) else None
+    followed = survival.follow([layout.values for layout in layouts], classes)
+    job.report.diagnostics["islands"] = [fate._asdict() for fate in followed.fates]
+    scores = stability.scores()
+    columns = {name: arrow.from_numpy(values) for name, values in scores.items()}
+    columns["island"] = arrow.from_numpy(followed.islands.astype(np.int32) + 1)
     _write_coordinates(job, replace(layouts[0], scores=columns), path)
+    return survival.in_words(followed.fates, scores["stability"], len(layouts))
 
 
 def _write_coordinates(job: Job, layout: Coordinates, path: Path) -> None:

@@ -23,12 +23,14 @@ MODULES = {
     "merge": "merge",
     "init": "layout",
     "layout": "layout",
+    "cluster": "cluster",
     "transform": "transform",
     "sweep": "sweep",
 }
 # Of the options that a config does not take from a record, a rerun needs these. None names a file to write.
 NEEDED_AGAIN = {"data", "plan", "shard", "key", "color", "no_graph"}
-OUTPUT_OPTIONS = ("output", "graph", "model", "plot")
+OUTPUT_OPTIONS = ("output", "graph", "model", "plot", "summary")
+TAKE_SEVERAL_INPUTS = ("run", "graph", "plan", "merge", "sweep")
 
 
 def verify(path: Path, options: VerifyOptions, display: Display) -> JsonDict:
@@ -117,7 +119,9 @@ class Rerun:
         sources = {entry["path"]: locate(entry) for entry in _main_inputs(stage)}
         paths = list(sources.values())
         function = getattr(importlib.import_module(f"umapcli.commands.{MODULES[command]}"), command)
-        return function(paths if command == "merge" else paths[0], build(COMMAND_OPTIONS[command], values), Display())
+        return function(
+            paths if command in TAKE_SEVERAL_INPUTS else paths[0], build(COMMAND_OPTIONS[command], values), Display()
+        )
 
     def _compare(self, then: JsonDict, now: JsonDict) -> None:
         remade = {_output_key(entry): entry for entry in now["outputs"]}

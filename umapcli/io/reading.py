@@ -95,6 +95,28 @@ def load_sample(source: Source, choice: MatrixChoice, intent: Intent) -> Feature
     return None
 
 
+def load_unchecked(source: Source, choice: MatrixChoice) -> Features:
+    """All rows, without ids, of a matrix that is not embedded."""
+    with translating(source.path):
+        loaded = select_features(source, choice, source.load(choice))
+    return _as_features(source, choice, loaded, Rows(loaded.matrix.shape[0]))
+
+
+def other_matrix(source: Source, name: str, embedded: Features) -> tuple[Source, MatrixChoice]:
+    """Another of an AnnData's matrices. --dims is for it too only if it has the same columns."""
+    other = source.using(name)
+    if embedded.kind != "expression":
+        other.select = replace(other.select, dims=None, columns=None)
+    return other, choose(other, MatrixRequest(), Report())
+
+
+def with_batches(features: Features, source: Source, name: str) -> Features:
+    """For features that were read without the column that --integrate names."""
+    column = read_column(source, name, source.n_rows(), "--integrate")
+    numbers = features.rows.numbers
+    return replace(features, batches=column if numbers is None else column.take(numbers))
+
+
 def read_rows(source: Source, count: int, with_kept: bool = True) -> Rows:
     """The ids and kept columns of all rows. The matrix is loaded only if a kept column is computed from it."""
     kept = split_names(source.select.keep) if with_kept else []
@@ -125,9 +147,10 @@ def _load_all_rows(
         reader = ColumnReader(source, choice.candidate.shape[0], CellMeasures(source, choice, load))
         rows = reader.with_kept(reader.named_rows(), choice)
         target = None if request.target is None else reader.column(request.target, "--target")
+        batches = None if request.integrate is None else reader.column(request.integrate, "--integrate")
         wanted = reader.rows_wanted(rows, report) if source.select.where else None
         loaded = select_features(source, choice, load())
-    features = replace(_as_features(source, choice, loaded, rows), target=target)
+    features = replace(_as_features(source, choice, loaded, rows), target=target, batches=batches)
     facts = ReadingFacts(holds_distances=request.is_precomputed, wanted_rows=wanted, faults=loaded.faults)
     leading = next(iter(source.column_names()), None) if choice.columns else None
     if leading is not None and leading not in (choice.columns or []):

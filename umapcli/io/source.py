@@ -1,17 +1,21 @@
 """What every input format offers: candidate matrices, a choice among them, and columns that describe the rows."""
 
+import copy
 import shlex
 from abc import ABC, abstractmethod
+from dataclasses import replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import NamedTuple
 
 from numpy.typing import NDArray
 
-from umapcli.artifacts import MatrixKind
-from umapcli.errors import InputError
+from umapcli.artifacts import Features, MatrixKind
+from umapcli.columns.names import places_among
+from umapcli.errors import InputError, UsageError
 from umapcli.options.reading import SelectOptions
-from umapcli.report import listed
+from umapcli.report import Report, listed
+from umapcli.stages.validate import Intent
 from umapcli.types import Column, Matrix
 
 # The options that only some formats can use.
@@ -34,6 +38,7 @@ class MatrixRequest(NamedTuple):
     reserved: tuple[str | None, ...] = ()  # columns in another use, which are not features
     features: list[str] | None = None  # the columns that a model was fitted on
     selection: str | None = None  # the matrix that it was fitted on
+    integrate: str | None = None  # a column of batches to read along with the matrix
 
 
 class MatrixChoice(NamedTuple):
@@ -53,10 +58,24 @@ class LoadedMatrix(NamedTuple):
     neighbor_indices: NDArray | None = None  # as in `Features`
 
 
+class VariableTable(NamedTuple):
+    """What a single-cell format says of its features, as in an AnnData's `var`."""
+
+    names: list[str]
+    columns: dict[str, Column]
+
+    def take(self, names: list[str]) -> "VariableTable":
+        from umapcli.columns import arrow
+
+        places = arrow.from_codes(places_among(self.names, names))
+        return VariableTable(names, {name: column.take(places) for name, column in self.columns.items()})
+
+
 class Source(ABC):
     """An open input. Nothing large is read before `load`."""
 
     format = ""
+    label: str | None = None  # what messages call data in memory, if not just "data"
     # Those of FORMAT_OPTIONS that mean something for this input. Giving another is refused.
     format_options: tuple[str, ...] = ("use",)
 
@@ -67,7 +86,7 @@ class Source(ABC):
     @property
     def name(self) -> str:
         """For messages."""
-        return str(self.path or "data")
+        return str(self.path or self.label or "data")
 
     @property
     def requested_ids(self) -> str | None:
@@ -110,6 +129,28 @@ class Source(ABC):
     def gene(self, name: str) -> NDArray | None:
         """One gene's values, in a format that has genes."""
         return None
+
+    def variable_table(self) -> VariableTable | None:
+        return None
+
+    def using(self, matrix: str) -> "Source":
+        """The same input, with another --use."""
+        other = copy.copy(self)
+        other.select = replace(self.select, use=matrix)
+        return other
+
+    def inputs(self) -> list["Source"]:
+        """Those that it is made of."""
+        return [self]
+
+    @property
+    def is_one_input(self) -> bool:
+        return len(self.inputs()) == 1
+
+    def review(self, features: Features, intent: Intent, report: Report) -> None:
+        """A last look at what was read from it, which only several inputs need."""
+        if self.select.assumes("overlap") and "assume" in self.select.given:
+            raise UsageError("--assume overlap is for several inputs. Leave it out.")
 
     def files(self) -> list[Path]:
         """Those that are read, and so must not change during a run."""

@@ -106,7 +106,8 @@ def _root(parents: I32, row: np.int64) -> np.int64:
 
 
 @helper
-def _prefetch_row(graph: Csr, rows: I32, visit: int) -> None:
+def prefetch_row(graph: Csr, rows: I32, visit: int) -> None:
+    """For a kernel that visits `rows` in turn, and has come to that position."""
     prefetch(graph.indptr, rows[min(visit + 2 * LOOKAHEAD, len(rows) - 1)])
     start = graph.indptr[rows[min(visit + LOOKAHEAD, len(rows) - 1)]]
     for at in (start, start + WORDS_PER_CACHE_LINE):
@@ -118,7 +119,7 @@ def _prefetch_row(graph: Csr, rows: I32, visit: int) -> None:
 def _join_components(graph: Csr, order: I32, is_symmetric: int, parents: I32, first: int, last: int) -> None:
     """Lock-free union-find. A root always joins a smaller one, so each component ends under its first row."""
     for visit in range(first, last):
-        _prefetch_row(graph, order, visit)
+        prefetch_row(graph, order, visit)
         row = order[visit]
         for at in range(graph.indptr[row], graph.indptr[row + 1]):
             ours = np.int64(row)
@@ -150,7 +151,7 @@ def _discount_copies(graph: Csr, rows: I32, vertices: I32, counts: I64, first: i
 @kernel
 def _renumber(graph: Csr, rows: I32, vertices: I32, edges: Csr, degrees: F32, first: int, last: int) -> None:
     for vertex in range(first, last):
-        _prefetch_row(graph, rows, vertex)
+        prefetch_row(graph, rows, vertex)
         row = rows[vertex]
         place = edges.indptr[vertex]
         degree = 0.0

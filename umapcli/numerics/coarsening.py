@@ -47,7 +47,7 @@ def levels_of(edges: Csr, degrees: NDArray[np.float32]) -> list[Level]:
         n_groups = int(parents.max()) + 1
         if n_groups > MAX_KEPT_SHARE * len(parents):
             break
-        levels.append(_contracted(finer, parents, n_groups))
+        levels.append(contracted(finer.edges, parents, n_groups))
     return levels
 
 
@@ -63,10 +63,10 @@ def _parents_of(level: Level) -> NDArray[np.int32]:
     return storage.map_rows(numbers.take, roots)
 
 
-def _contracted(finer: Level, parents: NDArray[np.int32], n_groups: int) -> Level:
+def contracted(edges: Csr, parents: NDArray[np.int32], n_groups: int) -> Level:
+    """The graph of the groups. `parents` has each vertex's."""
     groups = group_by(parents, n_groups, row_numbers(len(parents)))
-    indptr = finer.edges.indptr
-
+    indptr = edges.indptr
     degrees = np.empty(n_groups, np.float32)
 
     def contract(some: slice) -> Csr:
@@ -74,11 +74,11 @@ def _contracted(finer: Level, parents: NDArray[np.int32], n_groups: int) -> Leve
         members = groups.members[ours.starts[0] : ours.starts[-1]]
         room = 1 + int((indptr.take(members + 1) - indptr.take(members)).sum())
         out = Csr(np.ones(len(ours.starts), np.int64), np.empty(room, np.int32), np.zeros(room, np.float32))
-        _contract(finer.edges, parents, ours, np.zeros(n_groups, np.int32), out, degrees[some])
+        _contract(edges, parents, ours, np.zeros(n_groups, np.int32), out, degrees[some])
         used = out.some_rows(slice(0, len(ours.sizes)))
         return used._replace(indices=used.indices.copy(), data=used.data.copy())  # lets go of the spare room
 
-    groups_per_task = 1 + EDGES_PER_TASK * n_groups // len(finer.edges.data)
+    groups_per_task = 1 + EDGES_PER_TASK * n_groups // len(edges.data)
     return Level(stacked(parallel.each_block(contract, n_groups, groups_per_task)), degrees, parents, groups)
 
 

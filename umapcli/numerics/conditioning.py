@@ -78,6 +78,10 @@ class Conditioning:
             return matrix
         return storage.map_rows(self.block, matrix)
 
+    def dense(self, matrix: Matrix) -> NDArray[np.float32]:
+        """`apply`, but never sparse."""
+        return self.apply(matrix) if isinstance(matrix, np.ndarray) else storage.map_rows(self.block, matrix)
+
     @property
     def _changes_values(self) -> bool:
         return self.shift is not None or self.scale != 1

@@ -1,5 +1,6 @@
 """Sorting items into groups, in linear time."""
 
+import itertools
 from typing import NamedTuple
 
 import numpy as np
@@ -26,6 +27,17 @@ class Groups(NamedTuple):
         """A run of the groups. Their members stay where they are."""
         return Groups(self.starts[groups.start : groups.stop + 1], self.members)
 
+    def without_empty(self) -> "Groups":
+        return Groups(np.append(0, self.starts[1:][self.sizes > 0]), self.members)
+
+    def spans(self, at_most: int) -> list[tuple[int, slice]]:
+        """Runs of up to that many positions in `members`, each with the one group that it lies in."""
+        return [
+            (group, slice(first, min(first + at_most, stop)))
+            for group, (start, stop) in enumerate(itertools.pairwise(self.starts.tolist()))
+            for first in range(start, stop, at_most)
+        ]
+
 
 def group_by(labels: NDArray[np.int32], n_groups: int, items: NDArray[np.int32]) -> Groups:
     """Each group's items, in their given order. An item has one label, or a row of them; a negative one is ignored.
@@ -43,6 +55,11 @@ def group_by(labels: NDArray[np.int32], n_groups: int, items: NDArray[np.int32])
     return Groups(starts, members)
 
 
+def sums_by(labels: NDArray[np.integer], values: NDArray[np.floating], n_labels: int = 0) -> NDArray[np.float64]:
+    """For each label, of at least that many, the sum of its values in their order."""
+    return np.asarray(np.bincount(labels, values, minlength=n_labels), np.float64)
+
+
 def offsets(counts: NDArray) -> NDArray[np.int64]:
     """Where each run starts when runs of these lengths are laid end to end, and where the last one stops."""
     starts = np.zeros(len(counts) + 1, np.int64)
@@ -58,6 +75,19 @@ def evenly_spaced(count: int, at_most: int) -> NDArray[np.int64]:
     """Positions that are spread over 0..count."""
     taken = min(count, at_most)
     return np.arange(taken) * count // taken
+
+
+def majority(votes: NDArray) -> NDArray:
+    """The commonest code in each row, and of those the first. -1 is no vote, and the result if there is none."""
+    n_agreeing = np.zeros(votes.shape, np.int16)
+    for column in range(votes.shape[1]):
+        n_agreeing += votes == votes[:, column, None]
+    return votes[np.arange(len(votes)), np.where(votes >= 0, n_agreeing, 0).argmax(axis=1)]
+
+
+def quantile(values: NDArray, share: float) -> float:
+    """The least of the values that more than that share of them do not exceed."""
+    return float(np.sort(values, axis=None)[min(int(share * values.size), values.size - 1)])
 
 
 @kernel

@@ -14,13 +14,15 @@ from numpy.typing import DTypeLike, NDArray
 from umapcli import runtime
 from umapcli.errors import OutputError
 from umapcli.numerics import parallel
-from umapcli.types import Matrix
+from umapcli.types import Matrix, SparseMatrix
 
 Result = TypeVar("Result")
 
 # An array above either bound is mapped from a file, which the system can page out.
 MAX_RESIDENT_BYTES = 2 << 30
 MAX_RESIDENT_SHARE = 1 / 8
+# More memory than this keeps no further array in it.
+MAX_USEFUL_MEMORY = int(MAX_RESIDENT_BYTES / MAX_RESIDENT_SHARE)
 # Blocks of rows this large stay in a core's cache through several numpy passes.
 BLOCK_BYTES = 1 << 20
 CACHE_LINE = 64
@@ -122,6 +124,16 @@ def map_rows(function: Callable[[NDArray], NDArray], matrix: Matrix) -> NDArray:
     out = allocate((matrix.shape[0], *first.shape[1:]), first.dtype)
     each_row_block(fill, matrix, out)
     return out
+
+
+def as_sparse(matrix: Matrix) -> SparseMatrix:
+    """A dense matrix becomes float32 CSR, block by block."""
+    import scipy.sparse
+
+    if not isinstance(matrix, np.ndarray):
+        return matrix
+    blocks = each_row_block(lambda rows: scipy.sparse.csr_array(np.asarray(matrix[rows], np.float32)), matrix)
+    return scipy.sparse.vstack(blocks, format="csr")
 
 
 def take_rows(matrix: Matrix, rows: NDArray) -> Matrix:

@@ -12,6 +12,7 @@ from umapcli.options.groups import (
     MAX_SEED,
     NEIGHBORS_FLAGS,
     OUTPUT_FLAGS,
+    ClusterOptions,
     CommonOptions,
     ForceFlag,
     GraphOptions,
@@ -34,6 +35,12 @@ CoordinatesKey = Annotated[
     str | None, Option("Files", "The obsm, if not X_umap, or the array that holds the coordinates.", "NAME")
 ]
 Axes = Annotated[str | None, Option("Files", "The columns that hold the coordinates.", "X,Y[,Z]")]
+NeighborsKey = Annotated[
+    str | None, Option("Files", "Which graph of an h5ad to use, as scanpy's neighbors_key.", "NAME")
+]
+SummaryFile = Annotated[
+    Path | None, Option("Clusters", "Also write each one's size, name and markers: .csv, .tsv or .parquet.", "FILE")
+]
 JsonFlag = Annotated[bool, Option("Files", "Print JSON instead of tables.")]
 OutputFolder = Annotated[Path | None, Option("Files", "The folder to write into. Required.", "DIR", OUTPUT_FLAGS)]
 
@@ -49,13 +56,21 @@ class DataOptions(Options):
 
 @dataclass(frozen=True, kw_only=True)
 class EmbeddingOptions(Options):
-    """All that shapes coordinates."""
+    """All that shapes coordinates, and the clusters that come with them."""
 
     data: DataOptions
     init: InitOptions
     layout: LayoutOptions
     key: ResultKey = None
     no_graph: Annotated[bool, Option("Files", "Write no graph file, and reuse none.")] = False
+    cluster: Annotated[
+        bool, Option("Clusters", "Also find clusters in the graph, with Leiden.", flags=("--cluster/--no-cluster",))
+    ] = False
+    clustering: ClusterOptions
+
+    def check(self) -> None:
+        if not self.cluster:
+            self.clustering.refuse_given(("resolution", "name_by"), "needs --cluster.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,9 +80,12 @@ class RunOptions(Options):
     model: Annotated[Path | None, Option("Files", "Also write a model for `transform`.", "PATH")] = None
     plot: Annotated[Path | None, Option("Files", "Also draw the layout: .png, .svg, .pdf or .html.", "PATH")] = None
     color: Annotated[str | None, Option("Files", "Colour that picture by this column or gene.", "COL")] = None
+    summary: SummaryFile = None
     common: CommonOptions
 
     def check(self) -> None:
+        if self.summary and not self.embedding.cluster:
+            raise UsageError("--summary needs --cluster.")
         if self.graph and self.embedding.no_graph:
             raise UsageError("--graph and --no-graph contradict each other. Pass one.")
         if self.color and not self.plot:
@@ -100,9 +118,7 @@ class GraphCommandOptions(Options):
 class InitCommandOptions(Options):
     init: InitOptions
     data: DataFile = None
-    neighbors_key: Annotated[
-        str | None, Option("Files", "Which graph of an h5ad to use, as scanpy's neighbors_key.", "NAME")
-    ] = None
+    neighbors_key: NeighborsKey = None
     key: ResultKey = None
     read: ReadOptions  # of --data, or else of the --init file
     common: CommonOptions
@@ -111,6 +127,21 @@ class InitCommandOptions(Options):
 @dataclass(frozen=True, kw_only=True)
 class LayoutCommandOptions(InitCommandOptions):
     layout: LayoutOptions
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClusterCommandOptions(Options):
+    clustering: ClusterOptions
+    summary: SummaryFile = None
+    data: DataFile = None
+    neighbors_key: NeighborsKey = None
+    key: ResultKey = None
+    read: ReadOptions  # of --data
+    common: CommonOptions
+
+    def check(self) -> None:
+        if not self.data:
+            self.read.refuse_given(tuple(sorted(self.read.given)), "is for reading --data.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -297,6 +328,7 @@ COMMAND_OPTIONS: dict[str, type[Options]] = {
     "graph": GraphCommandOptions,
     "init": InitCommandOptions,
     "layout": LayoutCommandOptions,
+    "cluster": ClusterCommandOptions,
     "transform": TransformOptions,
     "plan": PlanOptions,
     "merge": MergeOptions,

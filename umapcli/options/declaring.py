@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
+from pathlib import Path
 from types import NoneType, UnionType
 from typing import Any, NamedTuple, TypeVar, Union, cast, get_args, get_origin
 
@@ -78,6 +79,11 @@ def flag_of(name: str) -> str:
 
 def is_custom_metric(name: str) -> bool:
     return ":" in name
+
+
+def without_folder(column: str) -> str:
+    """A column that is a file goes by its name alone, so that moving the file changes no result."""
+    return Path(column).name if column.endswith(".npy") else column
 
 
 def refuse_url(path: object) -> None:

@@ -27,10 +27,12 @@ LOGNORM_OPTIONS = ("n_top_genes", "min_cells")
 TELLING_OPTIONS = {"cofactor", *LOGNORM_OPTIONS}
 # What a graph or record was made with, if it does not name that parameter.
 IMPLIED_PARAMETERS = {"min_cells": 0}
+# What --name-by takes for marker genes or columns.
+BY_FEATURES = "features"
 STDOUT = Path("-")
 # Where one run's files went and what its machine was like: a record does not hand these on as a config.
 NOT_INHERITED = {"output", "provenance", "graph", "no_graph", "model", "plot", "color", "data", "plan", "shard", "key"}
-NOT_INHERITED |= {"force", "config", "threads", "max_memory", "tmp_dir", "quiet", "verbose"}
+NOT_INHERITED |= {"summary", "force", "config", "threads", "max_memory", "tmp_dir", "quiet", "verbose"}
 
 NEIGHBORS_FLAGS = ("-k", "--n-neighbors")
 OUTPUT_FLAGS = ("-o", "--output")
@@ -60,6 +62,9 @@ class PrepareOptions(Options):
     cofactor: Annotated[
         float, Option("Preparing", "For arcsinh: 5 suits mass cytometry, 150 flow.", "X", bounds=(1e-9, 1e9))
     ] = 5.0
+    integrate: Annotated[
+        str | None, Option("Preparing", "Remove the differences between this column's batches, with Harmony.", "COL")
+    ] = None
 
     def check(self) -> None:
         if self.preprocess not in ("auto", "arcsinh"):
@@ -166,6 +171,17 @@ class LayoutOptions(Options):
             raise UsageError(f"--min-dist ({self.min_dist}) must not exceed --spread ({self.spread}).")
         if not self.densmap:
             self.refuse_given(("dens_lambda", "dens_frac", "dens_var_shift"), "needs --densmap.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClusterOptions(Options):
+    resolution: Annotated[
+        float, Option("Clusters", "The higher it is, the more clusters there are.", "R", bounds=(1e-6, 1_000_000))
+    ] = 1.0
+    name_by: Annotated[
+        str | None,
+        Option("Clusters", "Name them by the words of this column, or by their marker features.", "COL|features"),
+    ] = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -19,6 +19,7 @@ ASSUMPTIONS = {
     "bytes": "each byte is one feature, not eight",
     "counts": "the values are counts, although they look normalised",
     "cells": "every row is a cell, although most look like empty droplets",
+    "overlap": "the features that several inputs share are enough, although they are under half",
 }
 
 

@@ -1,6 +1,7 @@
 """What a figure's colours mean: a legend or a colour bar beside it, and tags on the classes themselves."""
 
 import math
+import re
 
 import numpy as np
 from matplotlib import patheffects
@@ -22,6 +23,8 @@ MAX_LEGEND_ROWS = 40
 MAX_LABEL_LENGTH = 42
 # Names no longer than this are their own tags. Otherwise the classes are numbered.
 MAX_TAG_LENGTH = 3
+# So is the number in front of a cluster's name.
+NUMBERED = re.compile(r"[0-9]{1,3}: ")
 # Tags keep this share of the picture's side apart, and a little less from a class that they would cover.
 TAG_SPACING = 0.028
 SMALL_CLASS_CLEARANCE = 0.75
@@ -82,6 +85,8 @@ def _tags(classes: ColouredClasses) -> list[str]:
     labels = _labels(classes)[: classes.n_coloured]
     if all(len(label) <= MAX_TAG_LENGTH for label in labels):
         return labels
+    if all(NUMBERED.match(label) for label in labels):
+        return [label.partition(":")[0] for label in labels]
     return [str(number) for number in range(1, len(labels) + 1)]
 
 
@@ -95,7 +100,7 @@ def _add_legend(figure: Figure, classes: ColouredClasses, title: str) -> None:
     labels = _labels(classes)
     if classes.is_numbered:
         for code, tag in enumerate(_tags(classes)):
-            if tag != labels[code]:
+            if tag != labels[code].partition(":")[0]:
                 labels[code] = f"{tag}  {labels[code]}"
     dots = [
         Line2D([], [], marker="o", linestyle="", color=colour, markersize=5, markeredgewidth=0)

@@ -11,7 +11,17 @@ from umapcli.columns.categories import Categories
 from umapcli.report import printable
 from umapcli.types import JsonDict
 
-CAPTION_PARAMETERS = ("n_neighbors", "metric", "min_dist", "spread", "n_epochs", "init", "target")
+CAPTION_PARAMETERS = (
+    "n_neighbors",
+    "metric",
+    "min_dist",
+    "spread",
+    "n_epochs",
+    "init",
+    "target",
+    "integrate",
+    "resolution",
+)
 # Control characters but the line break, and what else XML cannot hold.
 UNDRAWABLE = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 

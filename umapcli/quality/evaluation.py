@@ -14,7 +14,9 @@ from umapcli.quality import baselines, islands, labels, objective, per_point, sc
 from umapcli.quality.geometry import Geometry, MetricGeometry
 from umapcli.quality.islands import IslandScores
 from umapcli.quality.labels import LabelScores
+from umapcli.quality.per_point import RowScores
 from umapcli.quality.scores import Estimate, Sample, View
+from umapcli.quality.verdicts import GroupScores, Judge
 from umapcli.report import Report
 from umapcli.stages.layout.curve import Curve, unit_curve
 from umapcli.types import JsonDict
@@ -34,6 +36,7 @@ class Settings:
     graph: GraphOptions = field(default_factory=GraphOptions)
     curve: Curve | None = None
     losses: list[JsonDict] | None = None
+    clusters: Categories | None = None
 
 
 class Objective(NamedTuple):
@@ -68,7 +71,8 @@ class Evaluation:
     islands: list[IslandScores]
     labels: LabelScores | None
     baselines: dict[str, Baseline]
-    row_scores: dict[str, NDArray[np.float32]]  # empty unless the settings ask for them
+    clusters: list[GroupScores] | None
+    row_scores: RowScores | None  # if the settings ask for them
 
     def to_json(self, metric: str) -> JsonDict:
         """All but what has a value for each row."""
@@ -84,6 +88,8 @@ class Evaluation:
         }
         if self.labels:
             result["labels"] = self.labels._asdict() | {"classes": [found._asdict() for found in self.labels.classes]}
+        if self.clusters is not None:
+            result["clusters"] = [found._asdict() for found in self.clusters]
         for name, baseline in self.baselines.items():
             agreement = {"label_agreement": baseline.label_agreement} if self.labels else {}
             result.setdefault("baselines", {})[name] = _estimates_to_json(baseline.scores) | agreement
@@ -104,17 +110,19 @@ def evaluate(
         headline = scores.score(in_data, in_layout)
         costs = _judge_objective(in_data, in_layout, settings, report)
         found_islands = islands.find(positions, rng)
-        island_scores = islands.check(found_islands, in_data, rng)
-        label_scores = labels.score(classes, in_data, in_layout, found_islands, rng) if classes else None
+        judge = Judge(data)
+        island_scores = islands.check(found_islands, judge, classes or settings.clusters)
+        label_scores = labels.score(classes, in_data, in_layout, found_islands, judge, rng) if classes else None
+        cluster_scores = judge.scores(settings.clusters) if settings.clusters else None
     others = {}
     for name in settings.baselines:
         with report.stage(name):
             other_positions = baselines.lay_out(name, data, positions.shape[1], settings.seed)
             others[name] = _judge_baseline(in_data, other_positions, classes)
-    row_scores = {}
+    row_scores = None
     if settings.scores_each_row:
         with report.stage("per point"):
-            row_scores = per_point.row_scores(data, in_layout.geometry, sample.k, classes)
+            row_scores = per_point.row_scores(data, in_layout.geometry, sample.k, found_islands, classes)
     return Evaluation(
         n_rows=data.count,
         n_sampled=len(sample.rows),
@@ -124,6 +132,7 @@ def evaluate(
         islands=island_scores,
         labels=label_scores,
         baselines=others,
+        clusters=cluster_scores,
         row_scores=row_scores,
     )
 

@@ -1,5 +1,6 @@
 """The distances among rows, whether they come from data under a metric, from a matrix, or from a layout."""
 
+import copy
 from abc import ABC, abstractmethod
 from typing import NamedTuple
 
@@ -51,6 +52,10 @@ class Geometry(ABC):
         """May be approximate."""
         return self.nearest(row_numbers(self.count), k)
 
+    def without_copies(self) -> tuple[NDArray[np.int32], "Geometry"]:
+        """The first of each set of equal rows, and the geometry of those alone."""
+        return row_numbers(self.count), self
+
     def vectors(self, rows: NDArray) -> NDArray[np.float32]:
         """Coordinates in which a straight line means something."""
         return self.between(rows, evenly_spaced(self.count, N_STAND_INS))
@@ -64,6 +69,7 @@ class MetricGeometry(Geometry):
         self.count = matrix.shape[0]
         self.metric = fit_metric(matrix, metric)
         self.points = self.metric.points(self.metric.transform(matrix), metric.function)
+        self._nearest_of_all: dict[int, Nearest] = {}  # by k
 
     def between(self, rows: NDArray, others: NDArray) -> NDArray[np.float32]:
         distances = np.empty((len(rows), others.shape[-1]), np.float32)
@@ -82,6 +88,23 @@ class MetricGeometry(Geometry):
         return Nearest(indices, self._distances(scores))
 
     def nearest_of_all(self, k: int) -> Nearest:
+        if k not in self._nearest_of_all:
+            self._nearest_of_all[k] = self._search_all(k)
+        return self._nearest_of_all[k]
+
+    def without_copies(self) -> tuple[NDArray[np.int32], Geometry]:
+        originals = duplicates.originals(self.points, duplicates.hash_rows(self.points).hashes, labels=None)
+        rows = np.flatnonzero(originals == row_numbers(self.count)).astype(np.int32)
+        if len(rows) == self.count:
+            return rows, self
+        distinct = copy.copy(self)
+        distinct.count = len(rows)
+        distinct.points = self.points._replace(rows=storage.take_rows(self.points.rows, rows))
+        distinct._salts = self._salts[rows]
+        distinct._nearest_of_all = {}
+        return rows, distinct
+
+    def _search_all(self, k: int) -> Nearest:
         if finder.choose_method(self.points, self.count) != "cells":
             return super().nearest_of_all(k)
         search = self._finder_of(k)
@@ -146,5 +169,4 @@ def geometry_of(matrix: Matrix, metric: MetricSpec) -> Geometry:
 
 
 def principal_components(vectors: NDArray[np.float32], n_components: int) -> NDArray[np.float32]:
-    _, components = recipes.fit(vectors, recipes.Preparation(), n_components)
-    return components
+    return recipes.fit(vectors, recipes.Preparation(), n_components).matrix

@@ -1,13 +1,16 @@
 """An independent check of the layout's islands: found by density clustering, then judged in the data alone."""
 
 import warnings
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from umapcli.quality.scores import View
-from umapcli.quality.valleys import IslandsInData
+from umapcli.columns.categories import Categories
+from umapcli.numerics import storage
+from umapcli.quality.verdicts import DISTINCT, Judge
+from umapcli.types import cached_property
 
 if TYPE_CHECKING:
     from scipy.spatial import cKDTree
@@ -15,14 +18,12 @@ if TYPE_CHECKING:
 CLUSTERED_ROWS = 8000
 MIN_ISLAND_ROWS = 15
 MIN_ISLAND_SHARE = 1 / 400
-# The rows whose true neighbours are searched: so many in all, shared among the islands.
-CHECKED_ROWS = 2000
-MIN_CHECKED_PER_ISLAND = 30
-# An island is supported if it holds this share of its rows' true neighbours, and the data thins out towards the next.
-MIN_CONTAINMENT = 0.6
+# An island is named after each class that holds this share of its rows, or else after the commonest.
+MIN_NAMING_SHARE = 0.25
 
 
-class Islands(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Islands:
     positions: NDArray[np.float32]  # of all rows
     rows: NDArray  # those that were clustered
     labels: NDArray  # their islands, from 0, largest first
@@ -32,53 +33,76 @@ class Islands(NamedTuple):
     def n_islands(self) -> int:
         return int(self.labels.max()) + 1
 
-    def of(self, rows: NDArray) -> NDArray:
+    @cached_property
+    def of_rows(self) -> NDArray:
         """Any row is on the island of the nearest one that was clustered."""
-        _, nearest = self.tree.query(self.positions[rows])
-        return self.labels[nearest]
+        return storage.map_rows(lambda block: self.labels[self.tree.query(block)[1]], self.positions)
+
+    def centre_of(self, island: int) -> NDArray[np.float64]:
+        return np.median(self.positions[self.rows[self.labels == island]], axis=0).astype(float)
+
+    @property
+    def sizes(self) -> list[int]:
+        return np.bincount(self.of_rows, minlength=self.n_islands).tolist()
+
+    def names(self, classes: Categories | None) -> list[str | None]:
+        """After the classes that their rows are in."""
+        if classes is None:
+            return [None] * self.n_islands
+        counts = np.zeros((self.n_islands, len(classes.names) + 1), np.int64)
+        np.add.at(counts, (self.of_rows, classes.codes), 1)
+        return [_name_of(own, classes.names) for own in counts[:, :-1]]  # the last is for rows without a class
 
 
 class IslandScores(NamedTuple):
     """The fields are the keys that `evaluate --json` prints."""
 
     island: int  # from 1
+    name: str | None
     rows: int
     centre: list[float]
+    verdict: str
+    nearest: int | None
     containment: float
-    nearest: int
-    bimodal: bool
-    supported: bool
+    valley: float
+    supported: bool  # whether it is distinct
 
 
-def find(positions: NDArray[np.float32], rng: np.random.Generator) -> Islands:
+def find(positions: NDArray[np.float32], rng: np.random.Generator, n_clustered: int = CLUSTERED_ROWS) -> Islands:
     from scipy.spatial import cKDTree
 
-    rows = np.sort(rng.choice(len(positions), min(len(positions), CLUSTERED_ROWS), replace=False))
+    rows = np.sort(rng.choice(len(positions), min(len(positions), n_clustered), replace=False))
     return Islands(positions, rows=rows, labels=_cluster(positions[rows]), tree=cKDTree(positions[rows]))
 
 
-def check(islands: Islands, data: View, rng: np.random.Generator) -> list[IslandScores]:
-    """Nothing if the layout is one piece."""
+def check(islands: Islands, judge: Judge, classes: Categories | None) -> list[IslandScores]:
+    """Nothing if the layout is one piece. The `classes` name the islands."""
     if islands.n_islands == 1:
         return []
-    containments = _containments(islands, data, rng)
-    in_data = IslandsInData(data.geometry.vectors(islands.rows), islands.labels)
-    checked = []
-    for island, containment in enumerate(containments):
-        members = islands.rows[islands.labels == island]
-        nearest = in_data.nearest_peer(island)
-        is_bimodal = in_data.has_valley_between(island, nearest)
-        scores = IslandScores(
+    sizes = islands.sizes
+    names = islands.names(classes)
+    return [
+        IslandScores(
             island=island + 1,
-            rows=round(len(members) * len(islands.positions) / len(islands.rows)),
-            centre=np.median(islands.positions[members], axis=0).astype(float).round(2).tolist(),
-            containment=round(containment, 3),
-            nearest=nearest + 1,
-            bimodal=is_bimodal,
-            supported=is_bimodal and containment >= MIN_CONTAINMENT,
+            name=names[island],
+            rows=sizes[island],
+            centre=islands.centre_of(island).round(2).tolist(),
+            verdict=found.verdict,
+            nearest=None if found.nearest is None else found.nearest + 1,
+            containment=found.containment,
+            valley=found.valley,
+            supported=found.verdict == DISTINCT,
         )
-        checked.append(scores)
-    return checked
+        for island, found in enumerate(judge.verdicts(islands.of_rows, islands.n_islands))
+    ]
+
+
+def _name_of(counts: NDArray[np.int64], names: list[str]) -> str | None:
+    if not counts.any():
+        return None
+    ranking = np.argsort(-counts, kind="stable")
+    main = [names[code] for code in ranking[counts[ranking] >= MIN_NAMING_SHARE * counts.sum()]]
+    return " + ".join(main or [names[ranking[0]], "others"])
 
 
 def _cluster(positions: NDArray[np.float32]) -> NDArray:
@@ -99,15 +123,3 @@ def _cluster(positions: NDArray[np.float32]) -> NDArray:
     labels[is_noise] = labels[~is_noise][nearest]
     largest_first = np.argsort(-np.bincount(labels), kind="stable")
     return np.argsort(largest_first)[labels]
-
-
-def _containments(islands: Islands, data: View, rng: np.random.Generator) -> list[float]:
-    """For each island, the share of its rows' true neighbours that are on it."""
-    every_island = range(islands.n_islands)
-    quota = None if data.sample.is_whole else max(MIN_CHECKED_PER_ISLAND, CHECKED_ROWS // islands.n_islands)
-    samples = [rng.permutation(np.flatnonzero(islands.labels == island))[:quota] for island in every_island]
-    checked = np.concatenate(samples)
-    labels = islands.labels[checked]
-    neighbors = data.geometry.nearest(islands.rows[checked], data.sample.k).indices
-    is_inside = islands.of(neighbors) == labels[:, None]
-    return [float(is_inside[labels == island].mean()) for island in every_island]

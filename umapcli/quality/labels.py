@@ -8,13 +8,12 @@ from numpy.typing import NDArray
 from umapcli.columns.categories import Categories
 from umapcli.quality.islands import Islands
 from umapcli.quality.scores import View
+from umapcli.quality.verdicts import Judge
 
 MAX_CLASSES = 500
 # The rows whose neighbours are searched: so many in all, shared among the classes.
 CHECKED_ROWS = 2000
 MIN_CHECKED_PER_CLASS = 10
-# So many of a class's rows show which islands it is on.
-PLACED_PER_CLASS = 1000
 # A class is split if a second island holds at least this share of it.
 MIN_SPLIT_SHARE = 0.15
 # A class is merged into another if this much more of its neighbours come from there in the layout than in the data.
@@ -31,6 +30,10 @@ class ClassScores(NamedTuple):
     agreement_in_layout: float
     split_over_islands: list[int]
     merged_with: list[str]
+    verdict: str
+    nearest: str | None
+    containment: float
+    valley: float
 
 
 class LabelScores(NamedTuple):
@@ -39,11 +42,13 @@ class LabelScores(NamedTuple):
     classes: list[ClassScores]
 
 
-def score(classes: Categories, data: View, layout: View, islands: Islands, rng: np.random.Generator) -> LabelScores:
+def score(
+    classes: Categories, data: View, layout: View, islands: Islands, judge: Judge, rng: np.random.Generator
+) -> LabelScores:
     return LabelScores(
         agreement_in_data=mean_agreement(classes.codes, data),
         agreement_in_layout=mean_agreement(classes.codes, layout),
-        classes=_score_classes(classes, data, layout, islands, rng),
+        classes=_score_classes(classes, data, layout, islands, judge, rng),
     )
 
 
@@ -61,7 +66,7 @@ def mean_agreement(codes: NDArray, view: View) -> float | None:
 
 
 def _score_classes(
-    classes: Categories, data: View, layout: View, islands: Islands, rng: np.random.Generator
+    classes: Categories, data: View, layout: View, islands: Islands, judge: Judge, rng: np.random.Generator
 ) -> list[ClassScores]:
     """Every class gets its own sample, so rare ones are judged too."""
     members = _members_of(classes)
@@ -73,14 +78,13 @@ def _score_classes(
     np.fill_diagonal(is_merged, False)
     return [
         ClassScores(
-            label=classes.names[code],
-            rows=len(rows),
+            **judged._asdict(),
             agreement_in_data=round(float(in_data[code, code]), DECIMALS),
             agreement_in_layout=round(float(in_layout[code, code]), DECIMALS),
-            split_over_islands=_islands_sharing(_some_of(rows, PLACED_PER_CLASS, rng), islands),
+            split_over_islands=_islands_sharing(members[code], islands),
             merged_with=[classes.names[other] for other in np.flatnonzero(is_merged[code])],
         )
-        for code, rows in enumerate(members)
+        for code, judged in enumerate(judge.scores(classes))
     ]
 
 
@@ -97,7 +101,7 @@ def _some_of(rows: NDArray, at_most: int, rng: np.random.Generator) -> NDArray:
 
 def _islands_sharing(rows: NDArray, islands: Islands) -> list[int]:
     """Numbered from 1. Nothing if the rows are not split."""
-    shares = np.bincount(islands.of(rows)) / len(rows)
+    shares = np.bincount(islands.of_rows[rows]) / len(rows)
     homes = np.flatnonzero(shares >= MIN_SPLIT_SHARE) + 1
     return homes.tolist() if len(homes) > 1 else []
 

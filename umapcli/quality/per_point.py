@@ -1,12 +1,15 @@
 """Scores for every row: of one layout against the data, and of several layouts against each other."""
 
+from typing import NamedTuple
+
 import numpy as np
 from numpy.typing import NDArray
 
 from umapcli.columns.categories import Categories
 from umapcli.numerics import linalg, storage
-from umapcli.numerics.grouping import row_numbers
-from umapcli.quality.geometry import Geometry, MetricGeometry
+from umapcli.numerics.grouping import majority, row_numbers
+from umapcli.quality.geometry import Geometry, MetricGeometry, Nearest
+from umapcli.quality.islands import Islands
 from umapcli.quality.labels import agreement
 from umapcli.stages.transform.novelty import mean_finite, novelty
 
@@ -15,7 +18,14 @@ STABILITY_NEIGHBORS = 15
 TOGETHER = 0.1
 
 
-def row_scores(data: Geometry, layout: Geometry, k: int, classes: Categories | None) -> dict[str, NDArray[np.float32]]:
+class RowScores(NamedTuple):
+    scores: dict[str, NDArray[np.float32]]
+    islands: NDArray[np.integer]  # from 1
+    nearest: Nearest  # one for each row
+    suggested: Categories | None  # the commonest label among each row's neighbours
+
+
+def row_scores(data: Geometry, layout: Geometry, k: int, islands: Islands, classes: Categories | None) -> RowScores:
     rows = row_numbers(data.count)
     true = data.nearest_of_all(k)
     drawn = layout.nearest_of_all(k)
@@ -24,9 +34,17 @@ def row_scores(data: Geometry, layout: Geometry, k: int, classes: Categories | N
         "neighbors_kept": is_kept.mean(axis=1),
         "outlier_score": novelty(true.indices, true.distances, mean_finite(true.distances)),
     }
+    suggested = None
     if classes:
         scores["label_disagreement"] = 1 - agreement(classes.codes, rows, true.indices)
-    return {name: values.astype(np.float32) for name, values in scores.items()}
+        codes = np.append(classes.codes, -1)  # padding reads the last
+        suggested = classes._replace(codes=storage.map_rows(lambda block: majority(codes[block]), true.indices))
+    return RowScores(
+        scores={name: values.astype(np.float32) for name, values in scores.items()},
+        islands=islands.of_rows.astype(np.int32) + 1,
+        nearest=Nearest(true.indices[:, 0], true.distances[:, 0]),
+        suggested=suggested,
+    )
 
 
 def aligned(layout: NDArray[np.float32], reference: NDArray[np.float32]) -> NDArray[np.float32]:

@@ -55,7 +55,7 @@ def _embed(task: Task) -> Outcome:
         for earlier in records.near(task.output):
             if _is_up_to_date(earlier, task, options):
                 return Outcome(UP_TO_DATE, input_entry=earlier.content["inputs"][0])
-    record = run(task.source, options, Display(), default_output=task.output)
+    record = run([task.source], options, Display(), default_output=task.output)
     warnings = " ".join(record["diagnostics"]["warnings"])
     return Outcome(DONE, warnings, seconds=record["timings"]["total"], input_entry=record["inputs"][0])
 

@@ -3,14 +3,17 @@
 import os
 import tempfile
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 from umapcli import __version__, digests, runtime
 from umapcli.errors import InputError, UsageError
+from umapcli.io import reading
 from umapcli.io.records import IN_MEMORY, Record, rereading
 from umapcli.io.records.rereading import Agreement
+from umapcli.options.reading import SelectOptions
 from umapcli.report import Report
 from umapcli.types import JsonDict
 
@@ -40,7 +43,7 @@ def check_files(record: Record) -> list[CheckedFile]:
     checked: dict[tuple[Path, str | None], CheckedFile] = {}
     for stage, role, entry in _listed_files(record):
         place = IN_MEMORY if is_in_memory(entry) else stage.place_of(entry)
-        identity = (place, entry.get("sha256") or entry.get("data_sha256"))
+        identity = (place, entry.get("sha256") or entry.get("data_sha256") or entry.get("files_sha256"))
         if identity not in checked:
             checked[identity] = CheckedFile(str(place), role, _status(stage, role, entry))
     return list(checked.values())
@@ -86,6 +89,8 @@ def _status(stage: Record, role: Role, entry: JsonDict) -> str:
     try:
         if "sha256" in entry:
             return OK if _has_digest(place, entry["sha256"]) else CHANGED
+        if "files_sha256" in entry:
+            return OK if _digest_of_files(place) == entry["files_sha256"] else CHANGED
         if not entry.get("read_as") or _has_digest(place, entry.get("file_sha256")):
             return OK
         if "relative_target" not in entry:
@@ -98,6 +103,12 @@ def _status(stage: Record, role: Role, entry: JsonDict) -> str:
 
 def _has_digest(place: Path, sha256: str | None) -> bool:
     return sha256 is not None and place.is_file() and digests.of_file(place) == sha256
+
+
+def _digest_of_files(place: Path) -> str | None:
+    with suppress(InputError):
+        return digests.of_files(reading.open_source(place, SelectOptions()).files())
+    return None
 
 
 def _status_of_data(stage: Record, entry: JsonDict, place: Path) -> str:

@@ -68,7 +68,7 @@ class CoordinatesFile:
 
 
 def open_layout(path: Path, request: AxesRequest, read: ReadOptions | None, report: Report) -> CoordinatesFile:
-    source = reading.open_source(path, _as_select(read))
+    source = reading.open_source(path, as_select(read))
     nearby = records.near(path)
     record = _record_listing(path, nearby)
     if nearby and not record:
@@ -108,7 +108,7 @@ def open_coordinates(path: Path, key: str | None, report: Report, read: ReadOpti
 
 def open_like(path: Path, select: JsonDict, rows: Rows, read: ReadOptions | None = None) -> Source:
     """Data that is to be matched with `rows`. `select` is how it was read before, and `read` what the user says now."""
-    return named_like(open_without_missing_id(path, inherit(_as_select(read), select)), rows)
+    return named_like(open_without_missing_id(path, inherit(as_select(read), select)), rows)
 
 
 def named_like(source: Source, rows: Rows) -> Source:
@@ -143,7 +143,7 @@ def is_numbered_table(source: Source) -> bool:
     return Searchable(rows_of(source), source).has_bare_index
 
 
-def _as_select(read: ReadOptions | None) -> SelectOptions:
+def as_select(read: ReadOptions | None) -> SelectOptions:
     return build(SelectOptions, given_values(read) if read else {})
 
 

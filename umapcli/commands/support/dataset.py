@@ -11,10 +11,11 @@ from umapcli.commands.support.job import Job
 from umapcli.commands.support.recorded_data import table_facts
 from umapcli.dataset import Dataset
 from umapcli.errors import UsageError
-from umapcli.io import reading, records, stored
+from umapcli.io import reading, records, samples, stored
 from umapcli.io.selecting.features import BITS_PER_BYTE
 from umapcli.io.source import MatrixChoice, MatrixRequest, Source
 from umapcli.io.stored import archive
+from umapcli.numerics import parallel
 from umapcli.options.commands import DataOptions
 from umapcli.options.declaring import split_names
 from umapcli.options.groups import DEFAULT_DIMENSIONS
@@ -34,6 +35,13 @@ class Input(NamedTuple):
     source: Source | None  # None if the input was one of our graphs
 
 
+class GivenColumns(NamedTuple):
+    """From Python: a value for each row of the source, in place of the column that an option names."""
+
+    target: Column | None = None
+    batches: Column | None = None
+
+
 class Survey(NamedTuple):
     """What can be told of a job before its matrix is read."""
 
@@ -45,37 +53,49 @@ class Survey(NamedTuple):
 
 def side_files(options: DataOptions) -> dict[Path, str]:
     """The files that the options name, with the option that names each."""
-    columns = [("id", options.select.id), ("target", options.graph.target)]
+    columns = [("id", options.select.id), ("target", options.graph.target), ("integrate", options.prepare.integrate)]
     columns += [("keep", name) for name in split_names(options.select.keep)]
     files = {Path(name): option for option, name in columns if name and name.endswith(".npy")}
     return files | metric_files.files_of(options.graph.metric, options.graph.metric_arg)
 
 
-def request_for(metric: str, target: str | None) -> MatrixRequest:
+def request_for(metric: str, target: str | None, integrate: str | None = None) -> MatrixRequest:
     return MatrixRequest(
-        accepts_pca=metric in PCA_METRICS, is_precomputed=metric == PRECOMPUTED, target=target, reserved=(target,)
+        accepts_pca=metric in PCA_METRICS,
+        is_precomputed=metric == PRECOMPUTED,
+        target=target,
+        reserved=(target, integrate) if integrate else (target,),
+        integrate=integrate,
     )
+
+
+def require_output(sources: list[Path], output: Path | None) -> None:
+    if len(sources) > 1 and output is None:
+        raise UsageError("Several inputs make one map, which needs -o PATH. For a map of each, use `umapcli batch`.")
 
 
 def read(
     job: Job,
-    data: Path | Source,
+    data: list[Path] | Source,
     options: DataOptions,
     metric: MetricSpec,
     n_dimensions: int = DEFAULT_DIMENSIONS,
-    target: Column | None = None,
+    given: GivenColumns | None = None,
 ) -> Input:
     """The job's main input: data, or one of our graphs, whose neighbours then stand in for a search."""
     with job.report.stage("read"):
-        if isinstance(data, Path) and archive.kind_of(data):
-            if target is not None:
+        if isinstance(data, list) and len(data) == 1 and archive.kind_of(data[0]):
+            if given and given.target is not None:
                 raise UsageError("With a graph, --target must name one of its kept columns.")
-            found = Input(_read_graph(job, data, options, metric), source=None)
+            found = Input(_read_graph(job, data[0], options, metric), source=None)
         else:
-            source = reading.open_source(data, options.select) if isinstance(data, Path) else data
+            source = samples.open_inputs(data, options.select) if isinstance(data, list) else data
             job.use(source)
-            features, request = read_data(source, options, metric.name, n_dimensions, job.report, target)
-            add_to_record(job, "input", features, source, request)
+            features, request = read_data(source, options, metric.name, n_dimensions, job.report, given)
+            if source.is_one_input:
+                add_to_record(job, "input", features, source, request)
+            else:
+                add_by_bytes(job, "input", source)
             found = Input(Dataset(features, options, metric, job.common.seed_or()), source)
     for path, option in side_files(options).items():
         job.add_file(path, option)
@@ -83,25 +103,35 @@ def read(
 
 
 def read_data(
-    source: Source, options: DataOptions, metric: str, n_dimensions: int, report: Report, target: Column | None = None
+    source: Source,
+    options: DataOptions,
+    metric: str,
+    n_dimensions: int,
+    report: Report,
+    given: GivenColumns | None = None,
 ) -> tuple[Features, MatrixRequest]:
-    """`target` has a value for each row of the source, and stands in for the column that the options name."""
-    if target is not None:
+    given = given or GivenColumns()
+    if given.target is not None:
         options = replace(options, graph=replace(options.graph, target=None))
+    if given.batches is not None:
+        options = replace(options, prepare=replace(options.prepare, integrate=None))
     found = survey(source, options, metric, n_dimensions, report)
     n_rows = found.choice.candidate.shape[0]
-    if target is not None and len(target) != n_rows:
-        raise source.error(f"has {counted(n_rows, 'row')}, but --target has {counted(len(target), 'value')}.")
+    for flag, column in zip(("--target", "--integrate"), given, strict=True):
+        if column is not None and len(column) != n_rows:
+            raise source.error(f"has {counted(n_rows, 'row')}, but {flag} has {counted(len(column), 'value')}.")
     features = reading.read_features(source, found.choice, found.request, report, found.intent)
-    if target is not None:
-        numbers = features.rows.numbers
-        features = replace(features, target=target if numbers is None else target.take(numbers))
+    source.review(features, found.intent, report)
+    numbers = features.rows.numbers
+    for name, column in given._asdict().items():
+        if column is not None:
+            features = replace(features, **{name: column if numbers is None else column.take(numbers)})
     return features, found.request
 
 
 def survey(source: Source, options: DataOptions, metric: str, n_dimensions: int, report: Report) -> Survey:
     """Also fits the threads to the memory, or refuses a job that cannot fit."""
-    request = request_for(metric, options.graph.target)
+    request = request_for(metric, options.graph.target, options.prepare.integrate)
     if options.prepare.preprocess in COUNT_METHODS:
         request = request._replace(accepts_pca=False)
     choice = reading.choose(source, request, report)
@@ -126,6 +156,22 @@ def add_to_record(job: Job, option: str, features: Features, source: Source, req
     )
 
 
+def add_by_bytes(job: Job, option: str, source: Source) -> None:
+    """For inputs of which more is read than one matrix with its columns. Each is recorded once."""
+    recorded = {entry["path"] for entry in job.files["inputs"] if entry.keys() & {"sha256", "files_sha256"}}
+    parts = [part for part in source.inputs() if str(part.path) not in recorded]
+    for part, facts in zip(parts, parallel.each(_digest_of_files, parts), strict=True):
+        job.add_input(part.path or records.IN_MEMORY, option, format=part.format, **facts)
+
+
+def _digest_of_files(source: Source) -> dict[str, str]:
+    if source.path is None:
+        return {}
+    if source.files() == [source.path]:
+        return {"sha256": digests.of_file(source.path)}
+    return {"files_sha256": digests.of_files(source.files())}
+
+
 def _size_of(source: Source, choice: MatrixChoice, options: DataOptions, metric: str, n_dimensions: int) -> budget.Size:
     n_rows, width = choice.candidate.shape
     n_stored = choice.candidate.n_stored
@@ -136,13 +182,14 @@ def _size_of(source: Source, choice: MatrixChoice, options: DataOptions, metric:
     is_reduced |= choice.kind == "expression" and metric in PCA_METRICS
     if options.prepare.pca or is_reduced:
         n_searched = min(n_searched, options.prepare.pca or DEFAULT_COMPONENTS)
+    is_in_place = source.format == "NPY" or source.path is None
     return budget.Size(
         n_rows=n_rows,
         n_values=n_rows * width if n_stored is None else n_stored,
         n_prepared=n_searched,
         k=min(options.graph.n_neighbors, n_rows),
         n_components=n_dimensions,
-        is_mapped=(source.format == "NPY" or source.path is None) and not options.select.unpack_bits,
+        is_mapped=is_in_place and source.is_one_input and not options.select.unpack_bits,
     )
 
 

@@ -32,14 +32,14 @@ class Destination:
     def write(self, results: Results) -> None:
         report = self.job.report
         if self.path == STDOUT:
-            self._print(results.coordinates)
+            self._print(results.table)
         elif is_h5ad(self.path):
             from umapcli.io.single_cell import scanpy
 
             writer = partial(scanpy.write, results=results, source=self.source, places=self.places, report=report)
             self.job.write(self.path, "output", writer)
         else:
-            self._write_table(results.coordinates)
+            self._write_table(results.table)
 
     def _write_table(self, result: Coordinates) -> None:
         suffix = self.path.suffix.lower()

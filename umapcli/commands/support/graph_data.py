@@ -3,23 +3,29 @@
 from dataclasses import replace
 from pathlib import Path
 
-from umapcli import digests
+from umapcli import digests, pipeline, runtime
 from umapcli.artifacts import Features, Graph, Lineage
 from umapcli.commands.support import dataset
 from umapcli.commands.support.coordinates_file import is_numbered_table, open_like, places_in
 from umapcli.commands.support.job import Job, blaming
 from umapcli.commands.support.recorded_data import RecordedData
-from umapcli.errors import InputError
-from umapcli.io import reading
+from umapcli.errors import InputError, UsageError
+from umapcli.io import reading, stored
+from umapcli.io.arrays import npy
 from umapcli.io.coordinates.axes import is_annotated
-from umapcli.io.formats import translating
+from umapcli.io.formats import format_of, translating
 from umapcli.io.joining import matching
-from umapcli.options.groups import DEFAULT_SEED, IMPLIED_PARAMETERS, PrepareOptions
+from umapcli.io.results import Results
+from umapcli.io.stored import archive
+from umapcli.options.groups import DEFAULT_DIMENSIONS, DEFAULT_SEED, IMPLIED_PARAMETERS, PrepareOptions
 from umapcli.options.reading import ReadOptions, SelectOptions
 from umapcli.options.values import inherit
 from umapcli.report import Report
+from umapcli.stages import budget
+from umapcli.stages.cluster.naming import Measurements
+from umapcli.stages.graph import diagnose
 from umapcli.stages.neighbors import precomputed
-from umapcli.stages.prepare import prepare
+from umapcli.stages.prepare import Prepared, prepare
 from umapcli.types import Matrix, cached_property
 
 
@@ -34,15 +40,16 @@ class GraphData:
         self.recorded = recorded
         self.source = open_like(path, graph.lineage.options | {"keep": None}, graph.rows, read)
         self.metric = str(graph.lineage.parameters.get("metric", "euclidean"))
-        reserved = (graph.lineage.parameters.get("target"), *graph.rows.kept)
+        parameters = graph.lineage.parameters
+        reserved = (parameters.get("target"), parameters.get("integrate"), *graph.rows.kept)
         columns = recorded.columns_in(self.source) if recorded else None
         self.request = dataset.request_for(self.metric, target=None)._replace(reserved=reserved, features=columns)
         job.use(self.source)
         self.goes_by_position = graph.rows.ids is None or is_numbered_table(self.source)
         if self.goes_by_position:
             self._check_is_unchanged()
-        if graph.rows.ids is not None:
-            places_in(self.source, graph.rows, "the graph")
+        # Of the graph's rows among all of the file's.
+        self.places = graph.rows.numbers if graph.rows.ids is None else places_in(self.source, graph.rows, "the graph")
 
     @cached_property
     def features(self) -> Features:
@@ -50,18 +57,30 @@ class GraphData:
         choice = reading.choose(self.source, self.request, report)
         return reading.read_features(self.source, choice, self.request, report)
 
-    def prepared(self) -> Matrix:
-        """The matrix that the graph was built from, in the graph's order."""
+    @cached_property
+    def prepared(self) -> Prepared:
+        """What the graph was built from, in the graph's order."""
         self._check_is_unchanged()
-        options = inherit(PrepareOptions(), IMPLIED_PARAMETERS | self.graph.lineage.parameters)
         with blaming(self.path):
-            return self._in_graph_order(prepare(self.features, options, self.metric, Report()).matrix)
+            prepared = prepare(self._with_batches(), self._options, self.metric, Report())
+        uncorrected = None if prepared.uncorrected is None else self._in_graph_order(prepared.uncorrected)
+        return prepared._replace(matrix=self._in_graph_order(prepared.matrix), uncorrected=uncorrected)
 
-    def for_new_anndata(self) -> Features | None:
-        """None if the data is an AnnData already, which is copied instead."""
+    def measurements(self) -> Measurements:
+        return Measurements(self.features, self._places_in_features, self._options)
+
+    def completing(self, results: Results) -> Results:
+        """With what an h5ad output takes from the data. An AnnData is copied, and may have the graph already."""
+        if self.path == self.job.source:
+            return results._replace(graph=None)
+        options = self._options
+        has_computed = options.pca or options.integrate or options.preprocess == "lognorm"
+        if has_computed and self.features.sha256 == self.graph.lineage.data_sha256:
+            return results._replace(features=self._with_batches(), prepared=self.prepared)
         if is_annotated(self.source):
-            return None
-        return replace(self.features, matrix=self._in_graph_order(self.features.matrix), rows=self.graph.rows)
+            return results
+        matrix = self._in_graph_order(self.features.matrix)
+        return results._replace(features=replace(self.features, matrix=matrix, rows=self.graph.rows))
 
     def add_to_record(self) -> None:
         option = "input" if self.path == self.job.source else "data"
@@ -70,9 +89,20 @@ class GraphData:
         elif option == "data":
             self.job.add_input(self.path, option, format=self.source.format)
 
+    @property
+    def _options(self) -> PrepareOptions:
+        return inherit(PrepareOptions(), IMPLIED_PARAMETERS | self.graph.lineage.parameters)
+
+    @cached_property
+    def _places_in_features(self) -> matching.Places:
+        return matching.locate(self.graph.rows, self.features.rows, self.path, "the graph")
+
     def _in_graph_order(self, matrix: Matrix) -> Matrix:
-        places = matching.locate(self.graph.rows, self.features.rows, self.path, "the graph")
-        return matrix if places is None else matrix[places]
+        return matrix if self._places_in_features is None else matrix[self._places_in_features]
+
+    def _with_batches(self) -> Features:
+        name = (self.recorded and self.recorded.integrate) or self._options.integrate
+        return reading.with_batches(self.features, self.source, name) if name else self.features
 
     def _check_is_unchanged(self) -> None:
         is_foreign_graph = not self.graph.lineage.options
@@ -85,6 +115,51 @@ class GraphData:
                 f"{self.path}: is not the data that the graph was built from, and has no ids to match. Pass that data."
             )
         self.job.report.warn("--data differs from what the graph was built from; its rows are matched by id.")
+
+
+def is_foreign(path: Path) -> bool:
+    """Whether a graph lies in an AnnData, rather than in a file of ours."""
+    return format_of(path) in ("HDF5", "folder")
+
+
+def read_graph(
+    job: Job, path: Path, neighbors_key: str | None, n_dimensions: int = DEFAULT_DIMENSIONS
+) -> tuple[Graph, RecordedData | None]:
+    """The job's main input, with what its record, if it has one, says of its data."""
+    with job.report.stage("read"):
+        if is_foreign(path):
+            graph, recorded = _read_foreign(job, path, neighbors_key), None
+        elif neighbors_key:
+            raise UsageError("--neighbors-key picks a graph inside an h5ad. Leave it out.")
+        else:
+            graph, recorded = _read_own(job, path, n_dimensions)
+    pipeline.adopt(job.report, graph.lineage)
+    return graph, recorded
+
+
+def _read_own(job: Job, path: Path, n_dimensions: int) -> tuple[Graph, RecordedData | None]:
+    if archive.kind_of(path) == "Graph":
+        with translating(path):
+            n_rows, k = npy.member_headers(path)["knn_indices"][0]
+        runtime.narrow(budget.limits_for(budget.Size(n_rows, n_values=0, n_prepared=0, k=k, n_components=n_dimensions)))
+    graph = stored.read_graph(path)
+    shape = [graph.rows.count] * 2
+    record = job.add_file(path, "input", selected="graph", shape=shape, data_sha256=graph.lineage.data_sha256)
+    return graph, RecordedData.of(record) if record else None
+
+
+def _read_foreign(job: Job, path: Path, neighbors_key: str | None) -> Graph:
+    graph = read_foreign_graph(path, neighbors_key, job.report)
+    job.add_input(
+        path,
+        "input",
+        selected="graph",
+        shape=[graph.rows.count] * 2,
+        data_sha256=graph.lineage.data_sha256,
+        read_as={"neighbors_key": neighbors_key},
+    )
+    diagnose(graph, job.report)
+    return graph
 
 
 def read_foreign_graph(path: Path, key: str | None, report: Report) -> Graph:

@@ -83,6 +83,8 @@ class Job:
         """Its files must not change until the job ends, and are closed then."""
         self.staging.watch(source.files())
         self._cleanup.callback(source.close)
+        if source.path == self.source:  # it may stand for several inputs
+            self._cleanup.enter_context(blaming(source.name))
 
     def add_input(self, path: Path, option: str, **facts: object) -> None:
         self.files["inputs"].append(provenance.file_entry(path, option, self._anchor, **facts))
@@ -151,14 +153,14 @@ class Job:
         self.add_output(path, option, self.staging.write(path, writer))
 
 
-def default_path(source: Path, ending: str) -> Path:
-    """Beside the input, as STEM.umap.ENDING."""
+def default_path(source: Path, ending: str, middle: str = "umap") -> Path:
+    """Beside the input, as STEM.MIDDLE.ENDING."""
     folder = source / ".." if source.name in ("", "..") else source.parent
-    return folder / f"{stem_of(source)}.umap.{ending}"
+    return folder / f"{stem_of(source)}.{middle}.{ending}"
 
 
 @contextmanager
-def blaming(path: Path | None) -> Iterator[None]:
+def blaming(path: Path | str | None) -> Iterator[None]:
     """Name the file that a stage's complaint is about."""
     try:
         yield

@@ -15,10 +15,11 @@ from umapcli.errors import UsageError, unnamed_code
 from umapcli.io import reading
 from umapcli.io.coordinates import axes
 from umapcli.io.joining.matching import Places
+from umapcli.io.selecting.rows import column_title
 from umapcli.io.source import MatrixRequest, Source
 from umapcli.numerics import storage
 from umapcli.options.commands import EvaluateOptions
-from umapcli.options.declaring import is_custom_metric
+from umapcli.options.declaring import is_custom_metric, without_folder
 from umapcli.options.groups import IMPLIED_PARAMETERS, LOGNORM_OPTIONS, GraphOptions, PrepareOptions
 from umapcli.options.reading import SelectOptions
 from umapcli.options.values import build, given_values
@@ -48,7 +49,10 @@ def read(layout: CoordinatesFile, options: EvaluateOptions, report: Report) -> J
         raise UsageError("evaluate needs --data INPUT, the data that the coordinates were made from.")
     metric = _metric(layout, options)
     features, data = _read_features(layout, options, metric.name, report)
-    matrix = prepare(features, _preparation(layout, options, features), metric.name, report).matrix
+    preparation = _preparation(layout, options, features)
+    if preparation.integrate:
+        features = reading.with_batches(features, data.source, _batches_in(data.source, layout, preparation.integrate))
+    matrix = prepare(features, preparation, metric.name, report).matrix
 
     places, judged = _places_in_matrix(data, features)
     coordinates = layout.coordinates
@@ -67,6 +71,14 @@ def read(layout: CoordinatesFile, options: EvaluateOptions, report: Report) -> J
         report.note(f"Judging under the {origin} metric, {metric.name}.")
     embedded = (features.names or [features.selection]) if features.kind == "table" else []
     return JudgedData(coordinates, matrix, metric, files=[data, own], embedded_columns=embedded)
+
+
+def _batches_in(source: Source, layout: CoordinatesFile, name: str) -> str:
+    """The parameters know a `.npy` file only by its name. An h5ad that we made has its values as a column."""
+    if source.has_column(column_title(name)):
+        return column_title(name)
+    recorded = layout.recorded_data and layout.recorded_data.integrate
+    return recorded if recorded and without_folder(recorded) == name else name
 
 
 def _metric(layout: CoordinatesFile, options: EvaluateOptions) -> MetricSpec:
@@ -150,7 +162,14 @@ def _request(layout: CoordinatesFile, options: EvaluateOptions, source: Source, 
     own_axes = [layout.axes.matrix, *(layout.axes.columns or [])] if is_own_file else []
     representation = f"{axes.OBSM}{parameters['use_rep']}" if "use_rep" in parameters else None
     return request._replace(
-        reserved=(options.labels, parameters.get("target"), *kept, *own_axes),
+        reserved=(
+            options.labels,
+            options.prepare.integrate,
+            parameters.get("integrate"),
+            parameters.get("target"),
+            *kept,
+            *own_axes,
+        ),
         selection=parameters.get("use") or representation,
     )
 
@@ -163,7 +182,9 @@ def _preparation(layout: CoordinatesFile, options: EvaluateOptions, features: Fe
         return options.prepare
     method = recorded["preprocess"]
     own_options = {"lognorm": LOGNORM_OPTIONS, "arcsinh": ("cofactor",)}.get(method, ())
-    relevant = {name: (IMPLIED_PARAMETERS | recorded).get(name) for name in ("preprocess", "pca", *own_options)}
+    relevant = {
+        name: (IMPLIED_PARAMETERS | recorded).get(name) for name in ("preprocess", "pca", "integrate", *own_options)
+    }
     return build(PrepareOptions, relevant | given_values(options.prepare))
 
 

@@ -3,12 +3,13 @@
 from pathlib import Path
 
 from umapcli import plotting
-from umapcli.artifacts import Rows
+from umapcli.artifacts import CLUSTER, Clusters, Rows
 from umapcli.columns import categories
 from umapcli.commands.support.joins import FoundColumn, JoinedFile, find_column
 from umapcli.errors import UsageError
 from umapcli.io import coordinates
 from umapcli.io.source import Source
+from umapcli.options.declaring import without_folder
 from umapcli.plotting import Colouring
 from umapcli.report import Report
 
@@ -22,8 +23,13 @@ def check_picture_path(path: Path, option: str) -> str:
 def colouring_by(name: str, found: FoundColumn, kind: str = "auto") -> Colouring:
     if kind == "auto" and (found.is_gene or name in coordinates.SCORE_COLUMNS):
         kind = "continuous"
-    title = Path(name).name if name.endswith(".npy") else name
-    return Colouring(title, categories.interpret(found.values, name, kind))
+    return Colouring(without_folder(name), categories.interpret(found.values, name, kind))
+
+
+def colouring_of_clusters(clusters: Clusters) -> Colouring:
+    numbers = [str(number) for number in range(clusters.count)]
+    names = [f"{number}: {name}" for number, name in zip(numbers, clusters.names or [], strict=False)]
+    return Colouring(CLUSTER, categories.Categories(clusters.labels.astype("int64"), names or numbers))
 
 
 def colouring_of_input(name: str | None, rows: Rows, source: Source | None, report: Report) -> Colouring | None:

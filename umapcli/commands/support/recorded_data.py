@@ -43,6 +43,7 @@ class RecordedData(NamedTuple):
     columns: list[str] | None  # of a wide table
     select: JsonDict
     request: MatrixRequest
+    integrate: str | None  # the column of batches, or where its file is now
 
     @classmethod
     def of(cls, record: Record) -> "RecordedData | None":
@@ -68,7 +69,8 @@ class RecordedData(NamedTuple):
             rounded_sha256=entry.get("rounded_sha256"),
             columns=entry.get("columns"),
             select=select,
-            request=request._replace(target=None, selection=entry["selected"]),
+            request=request._replace(target=None, integrate=None, selection=entry["selected"]),
+            integrate=request.integrate,
         )
 
     @property

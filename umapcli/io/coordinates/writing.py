@@ -20,7 +20,15 @@ SUFFIXES = (*TABLE_SUFFIXES, ".npy", ".h5ad")
 SEPARATORS = {".csv": ",", ".tsv": "\t"}
 OUR_AXIS = re.compile(r"umap_[0-9]+")
 # Columns that we add to coordinates, and that are measurements even when they happen to be whole.
-SCORE_COLUMNS = ("novelty", "neighbors_kept", "outlier_score", "label_disagreement", "stability", "displacement")
+SCORE_COLUMNS = (
+    "novelty",
+    "neighbors_kept",
+    "outlier_score",
+    "label_disagreement",
+    "nearest_distance",
+    "stability",
+    "displacement",
+)
 # A column of the input gets this ending if it has the name of one of ours.
 INPUT_ENDING = "_input"
 

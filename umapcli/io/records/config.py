@@ -26,6 +26,8 @@ def _options_of(record: Record) -> JsonDict:
     parameters = record.content["parameters"]
     if parameters.get("init") in INIT_METHODS:  # in place of the file that `init` wrote by that method
         options["init"] = parameters["init"]
+    if record.content["command"] == "cluster":
+        options["cluster"] = True
     if record.content["command"] == "sweep":  # its options hold the whole grid
         options |= {name: parameters.get(name) for name in ("n_neighbors", "min_dist")}
     return options | {"seed": record.content["seed"]}

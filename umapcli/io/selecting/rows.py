@@ -122,9 +122,7 @@ class ColumnReader:
         )
 
     def _output_name(self, name: str) -> str:
-        """`cells.labels.npy` gives `labels`."""
-        is_file = name.endswith(".npy") and not self.source.has_column(name)
-        return Path(name).stem.rpartition(".")[2] if is_file else name
+        return name if self.source.has_column(name) else column_title(name)
 
     def _checked(self, column: Column, name: str, option: str) -> Column:
         if len(column) != self.n_rows:
@@ -141,6 +139,11 @@ class ColumnReader:
         if option == "--where":
             return f"Test one of: {offered(names, MAX_OFFERED_COLUMNS)}"
         return f"Pass {option} one of: {offered(names, MAX_OFFERED_COLUMNS)}"
+
+
+def column_title(name: str) -> str:
+    """The file `cells.labels.npy` gives `labels`."""
+    return Path(name).stem.rpartition(".")[2] if name.endswith(".npy") else name
 
 
 def is_glob(source: Source, pattern: str) -> bool:

@@ -17,7 +17,7 @@ from umapcli.io.single_cell import elements, in_memory
 from umapcli.io.single_cell.elements import Element
 from umapcli.io.single_cell.hdf5 import open_hdf5
 from umapcli.io.single_cell.variables import Variables, choose_variables, declares_genes
-from umapcli.io.source import LoadedMatrix, MatrixChoice, MatrixInfo, MatrixRequest, Source, offered
+from umapcli.io.source import LoadedMatrix, MatrixChoice, MatrixInfo, MatrixRequest, Source, VariableTable, offered
 from umapcli.options.groups import MAX_PRINCIPAL_COMPONENTS
 from umapcli.options.reading import SelectOptions
 from umapcli.report import listed
@@ -121,6 +121,13 @@ class AnnDataSource(Source):
                 if name in names:
                     return elements.read_matrix_column(self.root[_location(matrix_name)], names.index(name))
         return None
+
+    def variable_table(self) -> VariableTable | None:
+        var = elements.find(self.root, "var")
+        if var is None:
+            return None
+        columns = {name: elements.read_frame_column(var, name) for name in elements.frame_columns(var)}
+        return VariableTable(variable_names(var), columns)
 
     def raw_counts(self) -> LoadedMatrix | None:
         counts = self._counts
@@ -252,6 +259,10 @@ class AnnDataInMemory(AnnDataSource):
         self.adata = adata
 
 
+def variable_names(var: Element) -> list[str]:
+    return _texts(var, elements.index_name(var))
+
+
 def _is_expression(matrix_name: str) -> bool:
     return not matrix_name.startswith(("obsm/", "obsp/"))
 
@@ -274,7 +285,7 @@ def _texts(frame: Element, column: str) -> list[str]:
 
 def _read_variables(var: Element) -> Variables:
     """CELLxGENE's `feature_type` holds biotypes. None of them is the type of genes, so all are taken by default."""
-    names = _texts(var, elements.index_name(var))
+    names = variable_names(var)
     declared = [_texts(var, column) for column in _columns_like(TYPE_COLUMN, var)]
     possible = [_texts(var, column) for column in _columns_like(POSSIBLE_TYPE_COLUMN, var)]
     with_genes = [types for types in declared + possible if declares_genes(types)]

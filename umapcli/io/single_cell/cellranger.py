@@ -11,7 +11,7 @@ from umapcli.columns.names import made_unique
 from umapcli.io.single_cell import elements
 from umapcli.io.single_cell.elements import Element
 from umapcli.io.single_cell.variables import Variables, choose_variables
-from umapcli.io.source import LoadedMatrix, MatrixChoice, MatrixInfo, MatrixRequest, Source
+from umapcli.io.source import LoadedMatrix, MatrixChoice, MatrixInfo, MatrixRequest, Source, VariableTable
 from umapcli.options.reading import SelectOptions
 from umapcli.report import listed
 from umapcli.stages.prepare.values import GENES
@@ -23,6 +23,7 @@ class FeatureBarcodeSource(Source):
     barcodes: list[str]
     symbols: list[str]
     types: list[str]
+    gene_ids: list[str] | None = None
     n_stored: int
     _is_taken: NDArray[np.bool_]  # of each feature, once `choose` has been called
 
@@ -54,6 +55,12 @@ class FeatureBarcodeSource(Source):
     def raw_counts(self) -> LoadedMatrix:
         return self._variables.take(self.counts(), self._variables.is_gene())
 
+    def variable_table(self) -> VariableTable:
+        """Under the names that scanpy gives them."""
+        texts = {"gene_ids": self.gene_ids, "feature_types": self.types}
+        columns = {name: arrow.from_strings([*map(str.encode, values)]) for name, values in texts.items() if values}
+        return VariableTable(self._variables.names, columns)
+
     @cached_property
     def _variables(self) -> Variables:
         return Variables(made_unique(self.symbols), self.types)
@@ -78,8 +85,10 @@ class CellRangerHdf5(FeatureBarcodeSource):
         else:
             self.symbols = self._texts("gene_names")
             self.types = [GENES] * len(self.symbols)
-        if len(self.types) != len(self.symbols):
-            raise ValueError("the features' names and types differ in number")
+        if ids := next((name for name in ("features/id", "genes") if name in self._group), None):
+            self.gene_ids = self._texts(ids)
+        if not len(self.symbols) == len(self.types) == len(self.gene_ids or self.symbols):
+            raise ValueError("the features' names, ids and types differ in number")
 
     def counts(self) -> SparseMatrix:
         return elements.read_sparse(self._group, (len(self.barcodes), len(self.symbols)), by_rows=True)

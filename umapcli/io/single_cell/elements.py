@@ -215,19 +215,10 @@ def _plain_or_nullable(element: Element) -> pa.Array:
     if not is_group(element):
         return arrow.from_numpy(readable(element)[:]).chunk(0)
     is_missing = np.asarray(readable(element["mask"])[:], bool)
-    return _with_nulls(_plain_or_nullable(element["values"]), is_missing)
+    return arrow.with_nulls(_plain_or_nullable(element["values"]), is_missing)
 
 
 def _categorical(codes: Element, categories: Element, is_ordered: object) -> pa.Array:
     numbers = readable(codes)[:]
-    indices = _with_nulls(arrow.from_numpy(np.maximum(numbers, 0)).chunk(0), numbers < 0)
+    indices = arrow.with_nulls(arrow.from_numpy(np.maximum(numbers, 0)).chunk(0), numbers < 0)
     return pa.DictionaryArray.from_arrays(indices, _plain_or_nullable(categories), ordered=bool(is_ordered))
-
-
-def _with_nulls(values: pa.Array, is_missing: NDArray[np.bool_]) -> pa.Array:
-    if is_missing.shape != (len(values),):
-        raise ValueError("a column's mask does not fit its values")
-    if not is_missing.any():
-        return values
-    validity = pa.py_buffer(np.packbits(~is_missing, bitorder="little"))
-    return pa.Array.from_buffers(values.type, len(values), [validity, *values.buffers()[1:]])

@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from umapcli.artifacts import Graph
+from umapcli.artifacts import CLUSTER, CLUSTER_NAME, Clusters, Graph
 from umapcli.columns import arrow, categories
-from umapcli.io.results import Results
+from umapcli.io.results import Results, keyed, summary_of
+from umapcli.io.single_cell.components import components_of
 from umapcli.numerics.grouping import offsets
 from umapcli.options.reading import SelectOptions
 from umapcli.report import Report, listed
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
     import pandas as pd
     import scipy.sparse
 
-MAX_LISTED_KEYS = 12
+MAX_LISTED_KEYS = 20
 
 
 class Placement(NamedTuple):
@@ -43,8 +44,11 @@ class Placement(NamedTuple):
         values = for_obs(column)
         if isinstance(values, np.ndarray):
             return self.of_values(values)
-        codes = np.nan_to_num(self.of_values(values.codes.astype(np.int64)), nan=-1)
-        return pd.Categorical.from_codes(codes.astype(np.int64), values.categories)
+        return pd.Categorical.from_codes(self.of_codes(values.codes), values.categories)
+
+    def of_codes(self, codes: NDArray) -> NDArray[np.int64]:
+        """Other rows get -1."""
+        return np.nan_to_num(self.of_values(codes.astype(np.int64)), nan=-1).astype(np.int64)
 
     def of_graph(self, graph: SparseMatrix) -> "scipy.sparse.csr_matrix":
         """Other rows get no edges. scanpy needs a sparse matrix, rather than a sparse array."""
@@ -59,30 +63,59 @@ class Placement(NamedTuple):
         return scipy.sparse.csr_matrix(parts, shape=(self.n_obs, self.n_obs))
 
 
-def graph_key(key: str | None, kind: str) -> str:
-    """`kind` is "connectivities" or "distances"."""
-    return f"{key}_{kind}" if key else kind
-
-
-def entries_for(results: Results, placement: Placement, present: set[str]) -> dict[str, object]:
+def entries_for(results: Results, placement: Placement, present: set[str], var_names: list[str]) -> dict[str, object]:
     """What to store, by its location. `present` holds the locations that the AnnData has already."""
+    entries: dict[str, object] = {}
+    searched = str(results.parameters.get("use"))
+    # Components with gaps would be taken for the object's own by the next call, and by scanpy.
+    has_gaps = results.coordinates.rows.count < placement.n_obs
+    if results.prepared and results.features and (results.key or not has_gaps):
+        computed = components_of(results.prepared, results.features, var_names, results.key)
+        entries |= {location: placement.of_values(values) for location, values in computed.of_rows.items()}
+        entries |= computed.others
+        searched = next(reversed(computed.of_rows), searched)
+    if results.graph is not None and results.graph.neighbors is not None:
+        entries |= _graph_entries(results.graph, results.key, placement)
+        settings = _neighbors_settings(results, searched, is_computed=searched in entries, is_read=searched in present)
+        entries[f"uns/{results.key or 'neighbors'}"] = settings
+    if results.coordinates.values.shape[1]:
+        entries |= _layout_entries(results, placement, present, entries)
+    if results.clusters:
+        entries |= _cluster_entries(results, results.clusters, placement)
+    return entries
+
+
+def _layout_entries(results: Results, placement: Placement, present: set[str], earlier: JsonDict) -> dict[str, object]:
     key = results.key
     parameters = results.parameters
     curve = {name: parameters[name] for name in ("a", "b") if name in parameters}
     entries: dict[str, object] = {f"obsm/{key or 'X_umap'}": placement.of_values(results.coordinates.values)}
-    if results.graph is not None and results.graph.neighbors is not None:
-        entries |= _graph_entries(results.graph, key, placement)
-        settings = _neighbors_settings(results, present)
-        if key:  # one entry serves both the graph and the layout
-            settings["params"] |= curve
-        entries[f"uns/{key or 'neighbors'}"] = settings
-    if key and f"uns/{key}" not in entries and f"uns/{key}/connectivities_key" in present:
-        entries |= {f"uns/{key}/params/{name}": value for name, value in curve.items()}  # the graph's own entry stays
+    if key and (settings := earlier.get(f"uns/{key}")):  # one entry serves both the graph and the layout
+        entries[f"uns/{key}"] = settings | {"params": settings["params"] | curve}
+    elif key and f"uns/{key}/connectivities_key" in present:  # the graph's own entry stays
+        entries |= {f"uns/{key}/params/{name}": value for name, value in curve.items()}
     else:
-        entries.setdefault(f"uns/{key or 'umap'}", {"params": curve | {"random_state": results.seed}})
+        entries[f"uns/{key or 'umap'}"] = {"params": curve | {"random_state": results.seed}}
     for name, column in results.coordinates.scores.items():
         entries[f"obs/{key or 'umap'}_{name}"] = placement.of_column(column)
     entries[f"uns/umapcli_{key}" if key else "uns/umapcli"] = json.dumps(parameters | {"seed": results.seed})
+    return entries
+
+
+def _cluster_entries(results: Results, clusters: Clusters, placement: Placement) -> dict[str, object]:
+    """Both columns are categorical, as scanpy's tools need them, with their categories in the same order."""
+    import pandas as pd
+
+    codes = placement.of_codes(clusters.labels)
+    settings: JsonDict = {"params": {"resolution": results.parameters["resolution"], "random_state": results.seed}}
+    entries: dict[str, object] = {
+        f"obs/{keyed(results.key, CLUSTER)}": pd.Categorical.from_codes(codes, np.arange(clusters.count)),
+        f"uns/{keyed(results.key, CLUSTER)}": settings,
+    }
+    if clusters.names is not None:
+        names = pd.Index(clusters.names, dtype=object)
+        entries[f"obs/{keyed(results.key, CLUSTER_NAME)}"] = pd.Categorical.from_codes(codes, names)
+        settings["summary"] = pd.DataFrame({name: for_obs(column) for name, column in summary_of(clusters).items()})
     return entries
 
 
@@ -111,12 +144,13 @@ def for_obs(column: Column) -> "NDArray | pd.Categorical":
 def _graph_entries(graph: Graph, key: str | None, placement: Placement) -> dict[str, object]:
     assert graph.neighbors is not None
     return {
-        f"obsp/{graph_key(key, 'connectivities')}": placement.of_graph(graph.edges.to_scipy()),
-        f"obsp/{graph_key(key, 'distances')}": placement.of_graph(graph.neighbors.to_scipy()),
+        f"obsp/{keyed(key, 'connectivities')}": placement.of_graph(graph.edges.to_scipy()),
+        f"obsp/{keyed(key, 'distances')}": placement.of_graph(graph.neighbors.to_scipy()),
     }
 
 
-def _neighbors_settings(results: Results, present: set[str]) -> JsonDict:
+def _neighbors_settings(results: Results, searched: str, is_computed: bool, is_read: bool) -> JsonDict:
+    """`searched` is the location of the matrix whose rows were compared."""
     parameters = results.parameters
     params = {
         "n_neighbors": parameters["n_neighbors"],
@@ -125,11 +159,10 @@ def _neighbors_settings(results: Results, present: set[str]) -> JsonDict:
         "random_state": results.seed,
         "use_rep": "X",
     }
-    used = str(parameters.get("use"))
-    if used.startswith("obsm/") and used in present:
-        params["use_rep"] = used.removeprefix("obsm/")
+    if searched.startswith("obsm/") and (is_computed or is_read):
+        params["use_rep"] = searched.removeprefix("obsm/")
         # scanpy can only take the first n_pcs columns, so of a range it is told the end.
-        if columns := SelectOptions(dims=parameters.get("dims")).column_range:
+        if not is_computed and (columns := SelectOptions(dims=parameters.get("dims")).column_range):
             params["n_pcs"] = columns.stop
-    names = {f"{kind}_key": graph_key(results.key, kind) for kind in ("connectivities", "distances")}
+    names = {f"{kind}_key": keyed(results.key, kind) for kind in ("connectivities", "distances")}
     return {**names, "params": params}

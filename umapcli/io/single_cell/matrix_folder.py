@@ -28,6 +28,7 @@ FEATURE_WORDS = ("features", "all_genes", "genes", "peaks", "motifs")
 # gives an index no heading.
 BARCODE_HEADINGS = ("bc_wells", "barcode", "barcodes", "cell_barcode", "cell_id", "x", "0", "")
 SYMBOL_HEADINGS = ("gene_name", "gene_symbol", "symbol", "feature_name", "gene", "gene_id", "x", "0", "")
+ID_HEADINGS = ("gene_id", "gene_ids", "feature_id", "id")
 TYPE_HEADINGS = ("feature_type", "feature_types")
 # Where a list without a header has them: after the id.
 SYMBOL_FIELD = 1
@@ -66,7 +67,7 @@ class MatrixFolder(FeatureBarcodeSource):
         barcodes = _as_list(_read_lines(self._barcodes_file), BARCODE_HEADINGS, header.shape)
         self.barcodes = barcodes.field(barcodes.place_of(BARCODE_HEADINGS) or 0)
         self._has_cell_columns = len(barcodes.headings) > 1
-        features = _read_features(self._features_file, header.shape)
+        features, self.gene_ids = _read_features(self._features_file, header.shape)
         self.symbols = features.names
         self.types = features.types or [GENES] * len(features.names)
         self._has_cells_in_rows = self._orientation(header.shape)
@@ -189,15 +190,18 @@ def _is_interval(fields: list[str]) -> bool:
     return len(fields) >= 3 and fields[1].isdecimal() and fields[2].isdecimal()
 
 
-def _read_features(path: Path, matrix_shape: tuple[int, int]) -> Variables:
+def _read_features(path: Path, matrix_shape: tuple[int, int]) -> tuple[Variables, list[str] | None]:
+    """With their ids, if the list has those besides the symbols."""
     lines = _read_lines(path)
     if "peaks" in path.name.lower() and any(map(_is_interval, lines)):
         peaks = [f"{chromosome}:{start}-{end}" for chromosome, start, end, *_ in filter(_is_interval, lines)]
-        return Variables(peaks, ["Peaks"] * len(peaks))
+        return Variables(peaks, ["Peaks"] * len(peaks)), None
     features = _as_list(lines, SYMBOL_HEADINGS, matrix_shape)
     symbol_place = features.place_of(SYMBOL_HEADINGS) if features.headings else SYMBOL_FIELD
     type_place = features.place_of(TYPE_HEADINGS) if features.headings else TYPE_FIELD
     symbols = features.field(symbol_place or 0)
+    id_place = features.place_of(ID_HEADINGS) if features.headings else 0
+    ids = None if id_place is None or features.field(id_place) == symbols else features.field(id_place)
     if type_place is None or any(len(fields) <= type_place for fields in features.lines):
-        return Variables(symbols, types=None)
-    return Variables(symbols, features.field(type_place))
+        return Variables(symbols, types=None), ids
+    return Variables(symbols, features.field(type_place)), ids

@@ -7,12 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from umapcli.artifacts import Neighbors
-from umapcli.errors import OutputError
 from umapcli.io import sparse
 from umapcli.io.formats import translating
-from umapcli.io.results import Results
+from umapcli.io.results import Results, keyed
 from umapcli.io.single_cell import elements, keys
-from umapcli.io.single_cell.annotated import AnnDataSource
+from umapcli.io.single_cell.annotated import AnnDataSource, variable_names
 from umapcli.io.single_cell.hdf5 import editing_hdf5
 from umapcli.io.source import Source
 from umapcli.numerics import adjacency
@@ -24,7 +23,7 @@ if TYPE_CHECKING:
     import h5py
     from anndata import AnnData
 
-ANNOTATED_PARTS = ("obs", "obsm", "obsp", "uns")
+ANNOTATED_PARTS = ("obs", "obsm", "obsp", "uns", "var", "varm")
 # Weights that differ by less than this share of the largest were only rounded differently.
 SYMMETRY_TOLERANCE = 1e-4
 # Lists are padded to the longest. Beyond this many times the mean length, they would dwarf the matrix.
@@ -43,7 +42,9 @@ def write(path: Path, results: Results, source: Source | None, places: NDArray |
 
     placement = keys.Placement(results.coordinates.rows.count)
     if not isinstance(source, AnnDataSource):
-        _create(path, results)
+        from umapcli.io.single_cell.creating import create
+
+        create(path, results, source, report)
     elif places is None:
         copy_anndata(source, path, None, report)
     else:
@@ -52,7 +53,8 @@ def write(path: Path, results: Results, source: Source | None, places: NDArray |
         placement = placement._replace(places=np.argsort(np.argsort(places, kind="stable")))
     with editing_hdf5(path, "r+") as file:
         present = _locations_in({part: file.get(part, {}) for part in ANNOTATED_PARTS}, results.key)
-        entries = keys.entries_for(results, placement, present)
+        var_names = variable_names(file["var"]) if "var" in file and results.prepared else []
+        entries = keys.entries_for(results, placement, present, var_names)
         keys.note_replaced(entries, present, "the output", report)
         for location, value in entries.items():
             _put_in_file(file, location, value)
@@ -64,7 +66,8 @@ def annotate(adata: "AnnData", results: Results, report: Report) -> None:
         report.warn("A view of a backed AnnData cannot be changed, so it gets no keys. Embed its .to_memory().")
         return
     present = _locations_in({part: getattr(adata, part) for part in ANNOTATED_PARTS}, results.key)
-    entries = keys.entries_for(results, keys.Placement(adata.n_obs, results.coordinates.rows.numbers), present)
+    placement = keys.Placement(adata.n_obs, results.coordinates.rows.numbers)
+    entries = keys.entries_for(results, placement, present, [str(name) for name in adata.var_names])
     keys.note_replaced(entries, present, "the AnnData", report)
     for location, value in entries.items():
         part, *parents, name = location.split("/")
@@ -91,40 +94,9 @@ def _put_in_file(file: "h5py.File", location: str, value: object) -> None:
         _put_in_file(file, parent, {})
     group = file[parent or "/"]
     write_elem(group, name, value)
-    if parent == "obs":
+    if parent in ("obs", "var"):
         columns = dict.fromkeys([*elements.frame_columns(group), name])
         group.attrs["column-order"] = np.array(list(columns), h5py.string_dtype())
-
-
-def _create(path: Path, results: Results) -> None:
-    """A new AnnData, whose X is the matrix as it was read."""
-    import pandas as pd
-    from anndata.io import write_elem
-
-    rows = results.coordinates.rows
-    if "_index" in rows.kept:
-        raise OutputError("An h5ad cannot hold a column called '_index'. Pass -o coordinates.parquet to keep it.")
-    obs_names = pd.Index([str(name) for name in rows.ids_or_numbers().to_pylist()], dtype=object)
-    parts = {"obs": pd.DataFrame({name: keys.for_obs(column) for name, column in rows.kept.items()}, obs_names)}
-    var_names = []
-    if results.features is not None:
-        parts["X"] = _as_x(results.features.matrix)
-        var_names = results.features.names or [str(place) for place in range(results.features.matrix.shape[1])]
-    parts["var"] = pd.DataFrame(index=pd.Index(var_names, dtype=object))
-    with editing_hdf5(path, "w") as file:
-        file.attrs.update({"encoding-type": "anndata", "encoding-version": "0.1.0"})
-        for name, value in parts.items():
-            write_elem(file, name, value)
-        for name in ("layers", "obsm", "obsp", "uns", "varm", "varp"):
-            write_elem(file, name, {})
-
-
-def _as_x(matrix: NDArray | SparseMatrix) -> object:
-    import scipy.sparse
-
-    if not isinstance(matrix, np.ndarray):
-        return scipy.sparse.csr_matrix(matrix)
-    return np.asarray(matrix, None if matrix.dtype in (np.float32, np.float64) else np.float32)
 
 
 def read_graph(source: AnnDataSource, key: str | None, report: Report) -> StoredGraph:
@@ -149,7 +121,7 @@ def _setting(source: AnnDataSource, key: str | None, name: str) -> str | int | f
 
 
 def _graph_location(source: AnnDataSource, key: str | None, kind: str) -> str:
-    usual = keys.graph_key(None if key == "neighbors" else key, kind)
+    usual = keyed(None if key == "neighbors" else key, kind)
     return f"obsp/{_setting(source, key, f'{kind}_key') or usual}"
 
 

@@ -21,7 +21,7 @@ def random_start(graph: Graph, n_dimensions: int, seed: int) -> NDArray[np.float
 
 def pca_start(graph: Graph, prepared: Matrix, n_dimensions: int) -> NDArray[np.float32]:
     n_axes = min(n_dimensions, prepared.shape[1])
-    _, scores = recipes.fit(prepared, recipes.Preparation(), n_axes)
+    scores = recipes.fit(prepared, recipes.Preparation(), n_axes).matrix
     padded = np.pad(scores, [(0, 0), (0, n_dimensions - n_axes)])
     return _to_radius(padded)[graph.coarse.originals]
 

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from umapcli.numerics import parallel, storage
-from umapcli.numerics.grouping import Groups, evenly_spaced, group_by, row_numbers
+from umapcli.numerics.grouping import Groups, evenly_spaced, group_by, quantile, row_numbers
 from umapcli.stages.metrics import families
 from umapcli.stages.metrics.families import SQUARES, Points
 from umapcli.stages.neighbors.centres import balanced, cell_centres, median_row
@@ -179,16 +179,16 @@ def build_router(points: Points, centres: NDArray[np.float32]) -> CellIndex:
     wanted_cells = homes[flat.nearest(points.rows, sample, ROUTING_NEIGHBORS).rows()]
     most_probes = min(MAX_ROUTING_PROBES, len(upper_centres))
     ranks = probe_ranks(upper_router.nearest(points.rows, sample, most_probes).rows(), wanted_cells)
-    n_probes = min(int(quantile(ranks, ROUTING_RECALL)) + 1, most_probes)
+    n_probes = min(probes_needed(ranks, ROUTING_RECALL), most_probes)
     if n_probes * (len(centres) / len(upper_centres) + VISIT_COST) > len(centres):
         return _flat_index(as_points, groups.members, is_exact=False)
     cells = Cells(groups.starts, groups.members, upper_centres, n_probes)
     return CellIndex(cells, scanner_of(as_points, groups, upper_centres), upper_router)
 
 
-def quantile(values: NDArray, share: float) -> float:
-    """The least of the values that more than that share of them do not exceed."""
-    return float(np.sort(values, axis=None)[min(int(share * values.size), values.size - 1)])
+def probes_needed(ranks: NDArray[np.int64], share: float) -> int:
+    """To reach that share of the wanted cells, given their `probe_ranks`."""
+    return int(quantile(ranks, share)) + 1
 
 
 def probe_ranks(probes: NDArray[np.int32], wanted: NDArray[np.int32]) -> NDArray[np.int64]:

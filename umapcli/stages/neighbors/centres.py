@@ -16,7 +16,7 @@ CROWDED_SHARE = 2
 
 def cell_centres(points: Points, cells: Groups) -> NDArray[np.float32]:
     """For the cells that have members: the mean, or for bits the commonest ones, as many as a member has."""
-    filled = Groups(np.append(0, cells.starts[1:][cells.sizes > 0]), cells.members)
+    filled = cells.without_empty()
     if not points.is_packed:
         return group_means(points.rows, filled)
     counts = np.zeros((len(filled.sizes), BITS_PER_WORD * points.rows.shape[1]), np.int32)

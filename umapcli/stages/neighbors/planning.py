@@ -41,9 +41,8 @@ class IndexedRows:
         return NeighborFinder(self.points, self.plan.salts, self.plan.k)
 
     @classmethod
-    def resume(cls, plan: SearchPlan, raw_matrix: Matrix, metric: MetricSpec) -> "IndexedRows":
-        rows = plan.metric.transform(plan.preparation.apply(raw_matrix))
-        return cls(plan, plan.metric.points(rows, metric.function))
+    def resume(cls, plan: SearchPlan, prepared: Matrix, metric: MetricSpec) -> "IndexedRows":
+        return cls(plan, plan.metric.points(plan.metric.transform(prepared), metric.function))
 
 
 class _Triage(NamedTuple):

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from umapcli.numerics import storage
-from umapcli.numerics.grouping import evenly_spaced
-from umapcli.stages.neighbors.cells import Routes, quantile
+from umapcli.numerics.grouping import evenly_spaced, quantile
+from umapcli.stages.neighbors.cells import Routes
 
 # Cells that are as near as the home cell are priced as if this much further, and so by their rank.
 MIN_CONTRAST = 0.01

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from umapcli.numerics import pca, storage
-from umapcli.numerics.grouping import evenly_spaced
+from umapcli.numerics.grouping import evenly_spaced, quantile
 from umapcli.stages.metrics import wide
 from umapcli.stages.metrics.families import BITS_PER_WORD, MISMATCHES, Points
 from umapcli.stages.metrics.table import unpack_bits
@@ -58,6 +58,6 @@ def _sample_of(points: Points) -> Matrix:
 def _without_outliers(sample: NDArray[np.float32]) -> NDArray[np.float32]:
     median = median_row(sample, MEDIAN_ROWS)
     radii = storage.map_rows(lambda block: np.abs(block - median).max(axis=1), sample)
-    ninth_decile = np.sort(radii)[len(radii) * 9 // 10]
+    ninth_decile = np.float32(quantile(radii, 0.9))
     is_outlier = radii > MAX_RADIUS * ninth_decile
     return sample[~is_outlier] if ninth_decile > 0 and is_outlier.any() else sample

@@ -12,10 +12,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from umapcli.numerics import storage
-from umapcli.numerics.grouping import group_by, row_numbers
+from umapcli.numerics.grouping import group_by, quantile, row_numbers
 from umapcli.stages.metrics.families import Points
 from umapcli.stages.neighbors import cells, join, probing
-from umapcli.stages.neighbors.cells import CellIndex, Cells, probe_ranks, quantile
+from umapcli.stages.neighbors.cells import CellIndex, Cells, probe_ranks, probes_needed
 from umapcli.stages.neighbors.comparisons import comparison_for
 from umapcli.stages.neighbors.finder import NeighborFinder
 from umapcli.stages.neighbors.join import Join, Sample
@@ -119,7 +119,7 @@ def tune(finder: NeighborFinder, members: NDArray[np.int32], aim: Aim, rng: np.r
     most_probes = min(max(int(NEW_ROW_FACTOR * budget.cap), USUAL_PROBES), len(centres))
     reach = _reach(router, points, grouped.members[slots[:n_tuning]], truth.rows[:n_tuning], most_probes)
     n_probes = min(budget.probes_for(reach.efforts, aim.goal), len(centres))
-    n_new_row_probes = min(max(int(quantile(reach.ranks, aim.goal)) + 1, MIN_PROBES), most_probes)
+    n_new_row_probes = min(max(probes_needed(reach.ranks, aim.goal), MIN_PROBES), most_probes)
 
     width = whole_lanes(math.ceil(HEADROOM * n_probes))
     if n_probes > HEADROOM * USUAL_PROBES:

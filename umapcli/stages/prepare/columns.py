@@ -1,12 +1,15 @@
 """Choosing the columns that a recipe keeps, and taking them."""
 
+from collections.abc import Iterable
+
 import numpy as np
 from numpy.typing import NDArray
 
 from umapcli.numerics import storage
 from umapcli.numerics.conditioning import column_counts
 from umapcli.numerics.csr import narrowest
-from umapcli.numerics.grouping import offsets
+from umapcli.numerics.group_sums import ColumnSums
+from umapcli.numerics.grouping import Groups, offsets
 from umapcli.numerics.rowwise import reciprocal
 from umapcli.types import Matrix, SparseMatrix
 
@@ -14,6 +17,8 @@ from umapcli.types import Matrix, SparseMatrix
 MEAN_PERCENTILES = range(10, 100, 5)
 # Up to this width, which any genome's genes fit in, an empty column costs too little to look for.
 MAX_CHEAP_WIDTH = 1 << 16
+# In a smaller batch, which genes vary most is chance.
+MIN_TELLING_ROWS = 20
 
 
 def occupied_columns(matrix: Matrix) -> NDArray[np.int64] | None:
@@ -58,6 +63,29 @@ def widely_seen_genes(counts: SparseMatrix, min_cells: int) -> NDArray[np.int64]
 def most_variable(means: NDArray[np.float64], variances: NDArray[np.float64], count: int) -> NDArray[np.int64]:
     """Cell Ranger's rule: the highest dispersions, in robust standard scores among genes of similar mean."""
     dispersions = variances * reciprocal(means)
+    return np.sort(np.lexsort([-dispersions, -_standard_scores(means, dispersions)])[:count])
+
+
+def most_variable_within(batches: Iterable[ColumnSums], n_genes: int, count: int) -> NDArray[np.int64]:
+    """Those that are among the most variable in the most batches, and then by their scores, as in scanpy."""
+    votes = np.zeros(n_genes, np.int64)
+    scores = np.zeros(n_genes)
+    for sums in batches:
+        seen = np.flatnonzero(sums.means)
+        if len(seen):
+            means = sums.means[seen]
+            own = _standard_scores(means, sums.variances[seen] / means)
+            votes[seen[np.argsort(-own, kind="stable")[:count]]] += 1
+            scores[seen] += np.where(np.isfinite(own), own, 0)
+    return np.sort(np.lexsort([-scores, -votes])[:count])
+
+
+def telling_batches(batches: Groups) -> list[int]:
+    """Those with enough rows to show which genes vary, or else the largest."""
+    return np.flatnonzero(batches.sizes >= min(MIN_TELLING_ROWS, batches.sizes.max())).tolist()
+
+
+def _standard_scores(means: NDArray[np.float64], dispersions: NDArray[np.float64]) -> NDArray[np.float64]:
     scores = np.full(len(means), -np.inf)
     bins = np.searchsorted(np.percentile(means, MEAN_PERCENTILES), means)
     for number in np.unique(bins):
@@ -66,4 +94,4 @@ def most_variable(means: NDArray[np.float64], variances: NDArray[np.float64], co
         spread = np.median(np.abs(deviations))
         if spread > 0:
             scores[in_bin] = deviations / spread
-    return np.sort(np.lexsort([-dispersions, -scores])[:count])
+    return scores

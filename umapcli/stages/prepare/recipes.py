@@ -11,9 +11,19 @@ from umapcli.errors import DataError
 from umapcli.numerics import pca, storage
 from umapcli.numerics.conditioning import Conditioning, column_moments, each_sparse_block
 from umapcli.numerics.elementary import log
+from umapcli.numerics.group_sums import GroupSums
+from umapcli.numerics.grouping import Groups
 from umapcli.numerics.rowwise import divide_rows, like, reciprocal, row_sums, scale_columns, unit_rows, values_of
 from umapcli.stages.metrics.wide import is_very_wide
-from umapcli.stages.prepare.columns import most_variable, occupied_columns, take_columns, widely_seen_genes
+from umapcli.stages.prepare.columns import (
+    most_variable,
+    most_variable_within,
+    occupied_columns,
+    take_columns,
+    telling_batches,
+    widely_seen_genes,
+)
+from umapcli.stages.prepare.values import row_totals
 from umapcli.types import Matrix, SparseMatrix
 
 # The methods that take counts.
@@ -85,21 +95,40 @@ class Preparation:
 class Prepared(NamedTuple):
     preparation: Preparation
     matrix: Matrix
+    uncorrected: Matrix | None = None  # the same before its batches were integrated, if they were
+    total_variance: float = 0.0  # of the columns that principal components were taken from
 
 
-def fit(matrix: Matrix, start: Preparation, n_components: int, n_top_genes: int = 0, min_cells: int = 0) -> Prepared:
+class GeneChoice(NamedTuple):
+    """Which genes lognorm keeps."""
+
+    n_top_genes: int = 0
+    min_cells: int = 0
+    batches: Groups | None = None  # within which they are to vary
+
+
+def fit(matrix: Matrix, start: Preparation, n_components: int, genes: GeneChoice | None = None) -> Prepared:
     """Complete `start`, which names the method. With no components, there is no projection."""
     if start.method in COUNT_METHODS:
         matrix = _as_counts(matrix, start.method)
-        fitted = _fit_lognorm(matrix, n_top_genes, min_cells) if start.method == "lognorm" else _fit_tfidf(matrix)
+        fitted = _fit_lognorm(matrix, genes or GeneChoice()) if start.method == "lognorm" else _fit_tfidf(matrix)
     else:
         fitted = _fit_columnwise(matrix, start, is_projected=n_components > 0)
     if not n_components:
         return Prepared(fitted, fitted.apply(matrix))
     normalised = fitted.normalise(matrix)
-    fit_projection = _fit_lsi if start.method == "tfidf" else _fit_pca
-    fitted = replace(fitted, projection=fit_projection(normalised, n_components))
-    return Prepared(fitted, fitted.project(normalised))
+    if start.method == "tfidf":
+        fitted = replace(fitted, projection=_fit_lsi(normalised, n_components))
+        return Prepared(fitted, fitted.project(normalised))
+    mean = pca.column_means(normalised)
+    fitted = replace(fitted, projection=pca.fit(normalised, n_components, mean))
+    return Prepared(fitted, fitted.project(normalised), total_variance=_total_variance(fitted, normalised, mean))
+
+
+def median_total(counts: Matrix, rows: NDArray[np.int64] | None = None) -> float:
+    """Of all rows, or of those, but for the empty ones."""
+    totals = row_totals(counts)[slice(None) if rows is None else rows]
+    return float(np.median(totals[totals > 0])) if (totals > 0).any() else 1.0
 
 
 def _fit_columnwise(matrix: Matrix, start: Preparation, is_projected: bool) -> Preparation:
@@ -123,23 +152,29 @@ def _fit_tfidf(counts: SparseMatrix) -> Preparation:
     return Preparation("tfidf", row_total=TFIDF_SCALE, columns=columns, weights=reciprocal(means))
 
 
-def _fit_lognorm(counts: SparseMatrix, n_top_genes: int, min_cells: int) -> Preparation:
-    totals, _ = row_sums(counts)
-    row_total = float(np.median(totals[totals > 0])) if totals.any() else 1.0
-    fitted = Preparation("lognorm", row_total=row_total)
+def _fit_lognorm(counts: SparseMatrix, choice: GeneChoice) -> Preparation:
+    fitted = Preparation("lognorm", row_total=median_total(counts))
     occupied = occupied_columns(counts)
     narrowed = take_columns(counts, occupied)
-    genes = widely_seen_genes(narrowed, min_cells)
-    if len(genes) > n_top_genes:
+    genes = widely_seen_genes(narrowed, choice.min_cells)
+    if len(genes) > choice.n_top_genes and choice.batches is None:
         means, variances = column_moments(narrowed, fitted.log_frequencies)
-        genes = genes[most_variable(means[genes], variances[genes], n_top_genes)]
+        genes = genes[most_variable(means[genes], variances[genes], choice.n_top_genes)]
+    elif len(genes) > choice.n_top_genes and choice.batches:
+        sums = GroupSums(narrowed, choice.batches, fitted.log_frequencies)
+        by_batch = (sums.of(batch).take(genes) for batch in telling_batches(choice.batches))
+        genes = genes[most_variable_within(by_batch, len(genes), choice.n_top_genes)]
     if len(genes) == counts.shape[1]:
         return fitted
     return replace(fitted, columns=genes if occupied is None else occupied[genes])
 
 
-def _fit_pca(normalised: Matrix, count: int) -> pca.Projection:
-    return pca.fit(normalised, count, pca.column_means(normalised))
+def _total_variance(fitted: Preparation, normalised: Matrix, mean: NDArray[np.float64]) -> float:
+    """On the scale of the scores."""
+    n_rows = normalised.shape[0]
+    deviations = row_sums(normalised).squares.sum() - n_rows * np.square(mean).sum()
+    scale = fitted.conditioning.scale if fitted.method == "none" else 1.0
+    return float(deviations / max(n_rows - 1, 1)) / scale / scale
 
 
 def _fit_lsi(normalised: Matrix, count: int) -> pca.Projection:
@@ -150,12 +185,7 @@ def _fit_lsi(normalised: Matrix, count: int) -> pca.Projection:
 
 def _as_counts(matrix: Matrix, method: str) -> SparseMatrix:
     """As float32 CSR, however they were stored."""
-    import scipy.sparse
-
-    if isinstance(matrix, np.ndarray):
-        dense = matrix
-        blocks = storage.each_row_block(lambda rows: scipy.sparse.csr_array(np.asarray(dense[rows], np.float32)), dense)
-        matrix = scipy.sparse.vstack(blocks, format="csr")
+    matrix = storage.as_sparse(matrix)
     if matrix.data.min(initial=0) < 0:
         raise DataError(f"{method} needs counts, but there are negative values. Pick the matrix of counts with --use.")
     return like(matrix, np.asarray(matrix.data, np.float32))

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from umapcli.artifacts import Coordinates, Features, Graph, Lineage
+from umapcli.artifacts import Coordinates, Features, Lineage, Neighbors
 from umapcli.numerics import storage
 from umapcli.report import Report, counted
 from umapcli.stages import neighbors
@@ -16,15 +16,14 @@ from umapcli.stages.transform.placing import Placed, Placer
 def fit_model(
     features: Features,
     indexed: IndexedRows,
-    graph: Graph,
+    found: Neighbors,
     coordinates: Coordinates,
     metric: MetricSpec,
     lineage: Lineage,
 ) -> Model:
-    assert graph.neighbors is not None
     plan = indexed.plan
     n_features = features.matrix.shape[1]
-    spacing = novelty.mean_finite(graph.neighbors.distances[:, 1:])
+    spacing = novelty.mean_finite(found.distances[:, 1:])
     return Model(
         names=features.names,
         n_features=n_features,
@@ -35,7 +34,7 @@ def fit_model(
         cells=neighbors.for_new_rows(indexed, lineage.seed),
         coordinates=coordinates.values,
         spacing=spacing,
-        far_above=novelty.unusual_novelty(graph.neighbors, spacing, plan.join.cells.members),
+        far_above=novelty.unusual_novelty(found, spacing, plan.join.cells.members),
         metric_arguments=metric.custom_arguments,
         lineage=lineage,
     )

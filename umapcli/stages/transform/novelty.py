@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from umapcli.artifacts import Neighbors
-from umapcli.numerics.grouping import evenly_spaced
+from umapcli.numerics.grouping import evenly_spaced, quantile
 
 # For a row with no neighbours at all: finite, so that every format can hold it.
 MAX_NOVELTY = 1e6
@@ -55,6 +55,4 @@ def _sample_of(rows: NDArray[np.int32]) -> NDArray[np.int32]:
 
 
 def _highest_usual(values: NDArray[np.floating]) -> float:
-    if len(values) == 0:
-        return 0.0
-    return float(np.sort(values)[int(len(values) * USUAL_SHARE)])
+    return quantile(values, USUAL_SHARE) if len(values) else 0.0

@@ -27,4 +27,5 @@ def take_rows(features: Features, rows: NDArray, holds_distances: bool) -> Featu
         matrix = matrix[:, rows]
         names = names and [names[row] for row in rows]
     target = None if features.target is None else features.target.take(rows)
-    return replace(features, matrix=matrix, names=names, rows=features.rows.take(rows), target=target)
+    batches = None if features.batches is None else features.batches.take(rows)
+    return replace(features, matrix=matrix, names=names, rows=features.rows.take(rows), target=target, batches=batches)

@@ -1,0 +1,129 @@
+"""Whether groups of rows are distinct in the data: a layout's islands, the user's classes, or our clusters.
+
+Each is judged against the group that it shares most edges with, by the valley between their rows near the border.
+"""
+
+from functools import cache, partial
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from umapcli.columns.categories import Categories
+from umapcli.numerics.grouping import row_numbers
+from umapcli.quality.borders import GroupGraph
+from umapcli.quality.geometry import Geometry
+from umapcli.quality.valleys import Valley, valley_between
+from umapcli.types import cached_property
+
+DISTINCT = "distinct"
+CONTINUOUS = "continuous"
+TOO_SMALL = "too small to tell"
+
+N_NEIGHBORS = 15
+# Fewer rows than this have many neighbours outside, however far apart the group lies.
+MIN_ROWS = 25
+# A distinct group holds this share of its rows' neighbours.
+MIN_CONTAINMENT = 0.6
+# Its valley is at most this high, as between two Gaussians five standard deviations apart, and is not by chance.
+# Bends, uneven sampling and cuts that were chosen at the thinnest place all make shallower ones.
+MAX_HEIGHT = 0.125
+MIN_SIGNIFICANCE = 3.3
+# With a side of fewer rows than this, a valley up to this height may be a deeper one that chance has filled.
+MIN_TELLING_ROWS = 100
+MAX_DOUBTFUL_HEIGHT = 0.5
+# Both sides are thinned alike until the smaller has at most so many rows. Of the larger, the nearest are then taken.
+MAX_SMALLER_SIDE = 1000
+MAX_LARGER_SIDE = 5000
+# Each half of a side must have a covariance.
+MIN_SIDE = 4
+DECIMALS = 3
+
+
+class Verdict(NamedTuple):
+    verdict: str
+    nearest: int | None  # the group that it shares most edges with; None if it shares none
+    containment: float
+    valley: float  # its height
+
+
+class GroupScores(NamedTuple):
+    """The fields are the keys that `evaluate --json` prints."""
+
+    label: str
+    rows: int
+    verdict: str
+    nearest: str | None
+    containment: float
+    valley: float
+
+
+class Judge:
+    """It searches for the neighbours of all rows once, when it is first asked."""
+
+    def __init__(self, data: Geometry) -> None:
+        self._data = data
+
+    def verdicts(self, codes: NDArray[np.integer], n_groups: int) -> list[Verdict]:
+        """A code of -1 is in no group. Equal rows count once, or their neighbours would be only each other."""
+        rows, distinct = self._distinct
+        graph = GroupGraph(self._neighbors, codes[rows].astype(np.int32), n_groups)
+        partners = [graph.partner_of(group, MIN_ROWS) for group in range(n_groups)]
+        valley_of = cache(partial(_valley, distinct, graph))
+        verdicts = []
+        for group, partner in enumerate(partners):
+            valley = None if partner is None else valley_of(*sorted((group, partner)))
+            containment = round(float(graph.containments[group]), DECIMALS)
+            height = round(valley.height, DECIMALS) if valley else 0.0
+            verdicts.append(Verdict(_verdict(graph, group, partner, valley), partner, containment, height))
+        return verdicts
+
+    def scores(self, classes: Categories) -> list[GroupScores]:
+        names = classes.names
+        sizes = np.bincount(classes.codes + 1, minlength=len(names) + 1)[1:].tolist()
+        scores = []
+        for name, size, found in zip(names, sizes, self.verdicts(classes.codes, len(names)), strict=True):
+            nearest = None if found.nearest is None else names[found.nearest]
+            scores.append(GroupScores(name, size, found.verdict, nearest, found.containment, found.valley))
+        return scores
+
+    @cached_property
+    def _distinct(self) -> tuple[NDArray[np.int32], Geometry]:
+        return self._data.without_copies()
+
+    @cached_property
+    def _neighbors(self) -> NDArray[np.int32]:
+        """A row fills a short list with itself."""
+        _, distinct = self._distinct
+        themselves = row_numbers(distinct.count)[:, None]
+        if distinct.count == 1:
+            return themselves
+        found = distinct.nearest_of_all(min(N_NEIGHBORS, distinct.count - 1)).indices
+        return np.where(found >= 0, found, themselves)
+
+
+def _verdict(graph: GroupGraph, group: int, partner: int | None, valley: Valley | None) -> str:
+    if graph.sizes[group] < MIN_ROWS:
+        return TOO_SMALL
+    if partner is None:
+        return DISTINCT
+    if graph.containments[group] < MIN_CONTAINMENT:
+        return CONTINUOUS
+    if valley is None or (valley.height <= MAX_HEIGHT and valley.significance >= MIN_SIGNIFICANCE):
+        return DISTINCT
+    is_small = graph.sizes[[group, partner]].min() < MIN_TELLING_ROWS
+    return TOO_SMALL if is_small and valley.height <= MAX_DOUBTFUL_HEIGHT else CONTINUOUS
+
+
+def _valley(data: Geometry, graph: GroupGraph, first: int, second: int) -> Valley | None:
+    """None if nothing but strays joins them."""
+    pair = [first, second]
+    border = graph.border_between(*pair)
+    if len(border) == 0 and graph.containments[pair].min() >= MIN_CONTAINMENT:
+        return None
+    sides = [graph.rows_near(border, side) if len(border) else graph.members(side) for side in pair]
+    step = 1 + min(map(len, sides)) // (MAX_SMALLER_SIDE + 1)
+    ours, theirs = (side[::step][:MAX_LARGER_SIDE] for side in sides)
+    if min(len(ours), len(theirs)) < MIN_SIDE:
+        return Valley(floor=0, peak=0)
+    return valley_between(data.vectors(np.concatenate([ours, theirs])), np.arange(len(ours) + len(theirs)) < len(ours))
