@@ -162,21 +162,46 @@ def roll():
     return make_swiss_roll(20_000, noise=0.1, random_state=0)[0], None
 
 
-def write_counts(path, n_cells=200_000, n_genes=20_000, n_types=20):
-    """Raw counts with about 5% filled."""
+def draw_counts(rates, rng, n_cells=1000):
+    """Of cells of one type, with about 5% of 20,000 genes filled."""
+    shares = np.cumsum(rates / rates.sum())
+    genes = np.minimum(np.searchsorted(shares, rng.random(1150 * n_cells)), len(rates) - 1).astype(np.int32)
+    cells = rng.integers(n_cells, size=len(genes), dtype=np.int32)
+    return scipy.sparse.csr_matrix((np.ones(len(genes), np.float32), (cells, genes)), (n_cells, len(rates)))
+
+
+def rates_of_types(rng, n_genes=20_000, n_types=20):
+    usual = rng.lognormal(-3.8, 1.4, n_genes)
+    return usual * np.exp(rng.normal(size=(n_types, n_genes)) * (rng.random((n_types, n_genes)) < 0.1))
+
+
+def write_counts(path, n_cells=200_000):
     import anndata
 
     rng = np.random.default_rng(0)
-    blocks = []
-    rates = rng.lognormal(-3.8, 1.4, n_genes) * np.exp(
-        rng.normal(size=(n_types, n_genes)) * (rng.random((n_types, n_genes)) < 0.1)
-    )
-    for kind in np.arange(n_cells // 1000) % n_types:
-        shares = np.cumsum(rates[kind] / rates[kind].sum())
-        genes = np.minimum(np.searchsorted(shares, rng.random(1_150_000)), n_genes - 1).astype(np.int32)
-        cells = rng.integers(1000, size=len(genes), dtype=np.int32)
-        blocks.append(scipy.sparse.csr_matrix((np.ones(len(genes), np.float32), (cells, genes)), (1000, n_genes)))
+    rates = rates_of_types(rng)
+    blocks = [draw_counts(rates[kind], rng) for kind in np.arange(n_cells // 1000) % len(rates)]
     anndata.AnnData(scipy.sparse.vstack(blocks)).write_h5ad(path)
+
+
+def write_samples(paths, whole, n_cells=200_000):
+    """Each sample scales every gene in its own way. About 6% of the counts are mitochondrial, in some types more."""
+    import anndata
+
+    rng = np.random.default_rng(0)
+    rates = rates_of_types(rng)
+    rates[:, :13] = rates.sum(axis=1, keepdims=True) * rng.uniform(0.04, 0.1, (len(rates), 1)) / 13
+    genes = [f"MT-{number}" if number < 13 else f"G{number}" for number in range(rates.shape[1])]
+    samples = {}
+    for path in paths:
+        effect = np.exp(0.3 * rng.normal(size=rates.shape[1]))
+        kinds = rng.integers(len(rates), size=n_cells // len(paths) // 250)
+        cells = anndata.AnnData(scipy.sparse.vstack([draw_counts(rates[kind] * effect, rng, 250) for kind in kinds]))
+        cells.var_names = genes
+        cells.obs["type"] = kinds.repeat(250)
+        cells.write_h5ad(path)
+        samples[path.stem] = cells
+    anndata.concat(samples, label="sample", index_unique="_").write_h5ad(whole)
 
 
 def write_wide(path, folder, n_rows=2_000_000, n_columns=768, n_shards=40):

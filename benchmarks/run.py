@@ -1,6 +1,7 @@
 """Time umapcli and its peers as whole processes, in turn. Run it with nothing else running:
 
-    uv run --group bench python benchmarks/run.py [layouts] [graphs] [features] [jobs] [releases] [--only NAMES]
+    uv run --group bench python benchmarks/run.py [layouts] [graphs] [features] [jobs] [groups] [releases]
+        [--only NAMES]
 
 It needs GNU time, Debian's dataset-fashion-mnist, and micromamba for `words`. Pictures go to benchmarks/results.
 """
@@ -9,13 +10,21 @@ import argparse
 
 import features
 import graphs
+import groups
 import jobs
 import layouts
 import releases
 from inputs import Input
 from measure import RESULTS, UMAPCLI, ours, peer, timed
 
-SUITES = {"layouts": layouts, "graphs": graphs, "features": features, "jobs": jobs, "releases": releases}
+SUITES = {
+    "layouts": layouts,
+    "graphs": graphs,
+    "features": features,
+    "jobs": jobs,
+    "groups": groups,
+    "releases": releases,
+}
 
 
 class Options(argparse.Namespace):
@@ -45,6 +54,6 @@ if __name__ == "__main__":
     parser.add_argument("--no-peers", action="store_true", help="leave other tools out of the suite `graphs`")
     options = parser.parse_args(namespace=Options())
     RESULTS.mkdir(exist_ok=True)
-    warm_up(options.earlier, with_peers=bool({"layouts", "features", "jobs"} & set(options.suites)))
+    warm_up(options.earlier, with_peers=bool({"layouts", "features", "jobs", "groups"} & set(options.suites)))
     for name in options.suites:
         SUITES[name].run(options)

@@ -158,7 +158,7 @@ def test_an_anndata_gets_the_keys_of_an_h5ad_output(cli, key):
     assert np.array_equal(written.obsm[key or "X_umap"], result.coordinates)
     assert set(cells.obsp) == set(written.obsp)
     assert all((cells.obsp[name] != written.obsp[name]).nnz == 0 for name in written.obsp)
-    assert dict(cells.uns) == dict(written.uns)
+    np.testing.assert_equal(dict(cells.uns), dict(written.uns))
     assert np.array_equal(cells.X.toarray(), counts)
 
 

@@ -63,7 +63,7 @@ def test_an_evaluation_needs_no_file():
     assert result.scores["trustworthiness"].value == true_score(VALUES, XY)
     assert result.baselines["pca"].scores["trustworthiness"].value == true_score(VALUES, PCA(2).fit_transform(VALUES))
     assert result.labels.agreement_in_data == pytest.approx((IS_ODD[nearest(VALUES)] == IS_ODD[:, None]).mean(), 1e-3)
-    assert result.row_scores["neighbors_kept"].mean() == pytest.approx(overlap(nearest(XY), nearest(VALUES)))
+    assert result.row_scores.scores["neighbors_kept"].mean() == pytest.approx(overlap(nearest(XY), nearest(VALUES)))
 
 
 def test_sampled_scores_lie_within_their_error_bars(cli, monkeypatch):
@@ -174,7 +174,8 @@ def test_kept_columns_go_with_each_rows_scores_and_change_none(cli, keep, names)
     assert "--per-point" in cli.fails(*arguments, code=2)
     assert cli.json(*arguments, "--per-point", "rows.parquet")["trustworthiness"] == true_score(VALUES, layout)
     rows = pd.read_parquet("rows.parquet")
-    assert list(rows) == ["id", "umap_1", "umap_2", *names, "neighbors_kept", "outlier_score"]
+    scores = ["neighbors_kept", "outlier_score", "island", "nearest_id", "nearest_distance"]
+    assert list(rows) == ["id", "umap_1", "umap_2", *names, *scores]
     assert rows[names].to_dict() == table[names].to_dict()
 
 

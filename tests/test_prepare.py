@@ -17,7 +17,7 @@ from umapcli.options.reading import SelectOptions
 from umapcli.options.values import build, inherit
 from umapcli.report import Report
 from umapcli.stages.prepare import choose_recipe, prepare, recipes
-from umapcli.stages.prepare.recipes import Preparation
+from umapcli.stages.prepare.recipes import GeneChoice, Preparation
 from umapcli.stages.validate.counts import doubts
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -267,10 +267,13 @@ def with_rare_genes(matrix, n_rare):
 def test_genes_in_under_three_cells_are_not_chosen():
     matrix = with_rare_genes(counts(), 600)
     n_cells = (matrix > 0).sum(axis=0)
-    assert n_cells[recipes.fit(matrix, Preparation("lognorm"), 5, 200, min_cells=3).preparation.columns].min() >= 3
-    kept = recipes.fit(matrix, Preparation("lognorm"), 5, 900, min_cells=3).preparation.columns
+    assert (
+        n_cells[recipes.fit(matrix, Preparation("lognorm"), 5, GeneChoice(200, min_cells=3)).preparation.columns].min()
+        >= 3
+    )
+    kept = recipes.fit(matrix, Preparation("lognorm"), 5, GeneChoice(900, min_cells=3)).preparation.columns
     assert np.array_equal(kept, np.flatnonzero(n_cells >= 3))
-    assert np.isfinite(recipes.fit(matrix[:2], Preparation("lognorm"), 1, 200, min_cells=3).matrix).all()
+    assert np.isfinite(recipes.fit(matrix[:2], Preparation("lognorm"), 1, GeneChoice(200, min_cells=3)).matrix).all()
 
 
 @pytest.mark.slow
@@ -311,9 +314,9 @@ def test_empty_columns_cost_almost_nothing(method):
     width = 1 << 24
     narrow = scipy.sparse.csr_array(counts(100) + np.eye(3, dtype=np.float32)[TYPES, :1])
     wide = spread_out(narrow, width)
-    expected = recipes.fit(narrow, Preparation(method), 5, 60).matrix
+    expected = recipes.fit(narrow, Preparation(method), 5, GeneChoice(60)).matrix
     tracemalloc.start()
-    prepared = recipes.fit(wide, Preparation(method), 5, 60)
+    prepared = recipes.fit(wide, Preparation(method), 5, GeneChoice(60))
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert peak < 2 * width

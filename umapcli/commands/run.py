@@ -19,7 +19,7 @@ from umapcli.commands.support.start import read_start
 from umapcli.errors import InputError
 from umapcli.io import coordinates, stored
 from umapcli.io.atomic import is_part_of
-from umapcli.io.results import Results
+from umapcli.io.results import Results, has_by_products
 from umapcli.io.source import Source
 from umapcli.io.stored import archive
 from umapcli.options.commands import RunOptions
@@ -139,7 +139,8 @@ def _results_of(
     embedding: Embedding, pipeline: Pipeline, found: dataset.Input, key: str | None, fills_anndata: bool
 ) -> Results:
     features = found.dataset.features if found.source else None
-    prepared = pipeline.prepared if fills_anndata and found.dataset.has_rows else None
+    needs_prepared = fills_anndata and found.dataset.has_rows and has_by_products(embedding.parameters)
+    prepared = pipeline.prepared if needs_prepared else None
     return Results(
         embedding.coordinates, embedding.graph, embedding.parameters, embedding.seed, key, features, prepared
     )

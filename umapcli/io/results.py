@@ -31,6 +31,11 @@ class Results(NamedTuple):
         return replace(self.coordinates, scores=self.coordinates.scores | self.clusters.columns())
 
 
+def has_by_products(parameters: JsonDict) -> bool:
+    """Whether the preprocessing computed anything that an AnnData keeps."""
+    return bool(parameters.get("pca") or parameters.get("integrate") or parameters.get("preprocess") == "lognorm")
+
+
 def keyed(key: str | None, name: str) -> str:
     """What something is called in an AnnData under --key."""
     return f"{key}_{name}" if key else name

@@ -44,6 +44,11 @@ class GroupGraph:
         is_bridge = ~(self._is_stray[starts] | self._is_stray[ends])
         return np.union1d(starts[is_bridge], ends[is_bridge])
 
+    def n_mutual(self, first: int, second: int) -> int:
+        """The pairs of rows, one from each, that are among each other's neighbours."""
+        starts, ends = self._edges(first, second)
+        return int(np.count_nonzero(self._neighbors[ends] == starts[:, None]))
+
     def rows_near(self, border: NDArray[np.int32], group: int) -> NDArray[np.int32]:
         """Those of a group within a few steps of its rows on the border, the nearest first."""
         size = int(self.sizes[group])

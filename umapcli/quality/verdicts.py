@@ -25,10 +25,13 @@ N_NEIGHBORS = 15
 MIN_ROWS = 25
 # A distinct group holds this share of its rows' neighbours.
 MIN_CONTAINMENT = 0.6
-# Its valley is at most this high, as between two Gaussians five standard deviations apart, and is not by chance.
+# Its valley is not by chance, and at most as high as that between two Gaussians 4.5 standard deviations apart.
 # Bends, uneven sampling and cuts that were chosen at the thinnest place all make shallower ones.
-MAX_HEIGHT = 0.125
+MAX_HEIGHT = 0.2
 MIN_SIGNIFICANCE = 3.3
+# So many pairs of mutual neighbours are a bridge, such as the quick stretch of a lineage. It takes a deeper valley.
+BRIDGE_PAIRS = 2 * N_NEIGHBORS
+MAX_BRIDGED_HEIGHT = 0.1
 # With a side of fewer rows than this, a valley up to this height may be a deeper one that chance has filled.
 MIN_TELLING_ROWS = 100
 MAX_DOUBTFUL_HEIGHT = 0.5
@@ -109,19 +112,29 @@ def _verdict(graph: GroupGraph, group: int, partner: int | None, valley: Valley 
         return DISTINCT
     if graph.containments[group] < MIN_CONTAINMENT:
         return CONTINUOUS
-    if valley is None or (valley.height <= MAX_HEIGHT and valley.significance >= MIN_SIGNIFICANCE):
+    max_height = MAX_BRIDGED_HEIGHT if graph.n_mutual(group, partner) >= BRIDGE_PAIRS else MAX_HEIGHT
+    if valley is None or (valley.height <= max_height and valley.significance >= MIN_SIGNIFICANCE):
         return DISTINCT
     is_small = graph.sizes[[group, partner]].min() < MIN_TELLING_ROWS
     return TOO_SMALL if is_small and valley.height <= MAX_DOUBTFUL_HEIGHT else CONTINUOUS
 
 
 def _valley(data: Geometry, graph: GroupGraph, first: int, second: int) -> Valley | None:
-    """None if nothing but strays joins them."""
+    """None if nothing but strays joins them.
+
+    A bend looks like a valley from afar, and a waist does from close by. So the shallower of two views counts.
+    """
     pair = [first, second]
     border = graph.border_between(*pair)
     if len(border) == 0 and graph.containments[pair].min() >= MIN_CONTAINMENT:
         return None
-    sides = [graph.rows_near(border, side) if len(border) else graph.members(side) for side in pair]
+    views = [[graph.members(side) for side in pair]]
+    if len(border):
+        views.append([graph.rows_near(border, side) for side in pair])
+    return max((_valley_of(data, sides) for sides in views), key=lambda valley: valley.height)
+
+
+def _valley_of(data: Geometry, sides: list[NDArray[np.int32]]) -> Valley:
     step = 1 + min(map(len, sides)) // (MAX_SMALLER_SIDE + 1)
     ours, theirs = (side[::step][:MAX_LARGER_SIDE] for side in sides)
     if min(len(ours), len(theirs)) < MIN_SIDE:

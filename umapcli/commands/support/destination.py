@@ -30,16 +30,25 @@ class Destination:
             self.places = places_in(source, rows, "the graph")
 
     def write(self, results: Results) -> None:
-        report = self.job.report
         if self.path == STDOUT:
             self._print(results.table)
         elif is_h5ad(self.path):
-            from umapcli.io.single_cell import scanpy
-
-            writer = partial(scanpy.write, results=results, source=self.source, places=self.places, report=report)
-            self.job.write(self.path, "output", writer)
+            self.job.write(self.path, "output", partial(self._write_anndata, results=results))
         else:
             self._write_table(results.table)
+
+    def _write_anndata(self, path: Path, results: Results) -> None:
+        from umapcli.io import new_anndata
+        from umapcli.io.single_cell import keys, scanpy
+        from umapcli.io.single_cell.annotated import AnnDataSource
+
+        report = self.job.report
+        if isinstance(self.source, AnnDataSource):
+            placement = scanpy.copy_rows(self.source, path, self.places, report)
+        else:
+            new_anndata.create(path, results, self.source, report)
+            placement = keys.Placement(results.coordinates.rows.count)
+        scanpy.add_results(path, results, placement, report)
 
     def _write_table(self, result: Coordinates) -> None:
         suffix = self.path.suffix.lower()

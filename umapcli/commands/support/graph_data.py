@@ -15,7 +15,7 @@ from umapcli.io.arrays import npy
 from umapcli.io.coordinates.axes import is_annotated
 from umapcli.io.formats import format_of, translating
 from umapcli.io.joining import matching
-from umapcli.io.results import Results
+from umapcli.io.results import Results, has_by_products
 from umapcli.io.stored import archive
 from umapcli.options.groups import DEFAULT_DIMENSIONS, DEFAULT_SEED, IMPLIED_PARAMETERS, PrepareOptions
 from umapcli.options.reading import ReadOptions, SelectOptions
@@ -73,9 +73,8 @@ class GraphData:
         """With what an h5ad output takes from the data. An AnnData is copied, and may have the graph already."""
         if self.path == self.job.source:
             return results._replace(graph=None)
-        options = self._options
-        has_computed = options.pca or options.integrate or options.preprocess == "lognorm"
-        if has_computed and self.features.sha256 == self.graph.lineage.data_sha256:
+        lineage = self.graph.lineage
+        if has_by_products(lineage.parameters) and self.features.sha256 == lineage.data_sha256:
             return results._replace(features=self._with_batches(), prepared=self.prepared)
         if is_annotated(self.source):
             return results

@@ -13,7 +13,6 @@ from umapcli.io.results import Results, keyed
 from umapcli.io.single_cell import elements, keys
 from umapcli.io.single_cell.annotated import AnnDataSource, variable_names
 from umapcli.io.single_cell.hdf5 import editing_hdf5
-from umapcli.io.source import Source
 from umapcli.numerics import adjacency
 from umapcli.numerics.csr import Csr
 from umapcli.report import Report, listed
@@ -36,21 +35,19 @@ class StoredGraph(NamedTuple):
     parameters: JsonDict  # what the file says of them
 
 
-def write(path: Path, results: Results, source: Source | None, places: NDArray | None, report: Report) -> None:
-    """`places` says which of the source's rows the results are of, if not all of them in order."""
+def copy_rows(source: AnnDataSource, path: Path, places: NDArray | None, report: Report) -> keys.Placement:
+    """`places` says which of its rows the results are of, if not all of them in order."""
     from umapcli.io.single_cell.copying import copy_anndata
 
-    placement = keys.Placement(results.coordinates.rows.count)
-    if not isinstance(source, AnnDataSource):
-        from umapcli.io.single_cell.creating import create
-
-        create(path, results, source, report)
-    elif places is None:
+    if places is None:
         copy_anndata(source, path, None, report)
-    else:
-        rows = np.sort(places)
-        copy_anndata(source, path, None if len(rows) == source.n_rows() else rows, report)
-        placement = placement._replace(places=np.argsort(np.argsort(places, kind="stable")))
+        return keys.Placement(source.n_rows())
+    rows = np.sort(places)
+    copy_anndata(source, path, None if len(rows) == source.n_rows() else rows, report)
+    return keys.Placement(len(rows), np.argsort(np.argsort(places, kind="stable")))
+
+
+def add_results(path: Path, results: Results, placement: keys.Placement, report: Report) -> None:
     with editing_hdf5(path, "r+") as file:
         present = _locations_in({part: file.get(part, {}) for part in ANNOTATED_PARTS}, results.key)
         var_names = variable_names(file["var"]) if "var" in file and results.prepared else []
@@ -61,7 +58,7 @@ def write(path: Path, results: Results, source: Source | None, places: NDArray |
 
 
 def annotate(adata: "AnnData", results: Results, report: Report) -> None:
-    """Give an AnnData the keys that `write` stores. Rows that were left out get NaN coordinates, and no edges."""
+    """Give an AnnData the keys that `add_results` stores. Rows that were left out get NaN coordinates, and no edges."""
     if adata.is_view and adata.isbacked:
         report.warn("A view of a backed AnnData cannot be changed, so it gets no keys. Embed its .to_memory().")
         return
