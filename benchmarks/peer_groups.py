@@ -45,7 +45,7 @@ def harmony(rows, batches, output):
 
 
 def samples_to_groups(output, *paths, is_fast):
-    """scanpy's recipe. If `is_fast`, its slowest steps are at their quickest: PCA by covariance, and umap-learn fast."""
+    """scanpy's recipe. If `is_fast`, it takes PCA by covariance and umap-learn fast, which are much quicker."""
     import anndata
     import scanpy
 

@@ -11,10 +11,17 @@ from umapcli.artifacts import Features
 from umapcli.numerics import parallel, storage
 from umapcli.types import Column, Matrix
 
+# After each chunk of a file, a thread must wait its turn at the interpreter. So they are large.
+CHUNK_BYTES = 1 << 23
+
 
 def of_file(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+    digest = hashlib.sha256()
+    with path.open("rb", buffering=0) as file:
+        buffer = np.empty(CHUNK_BYTES, np.uint8).data
+        while n_read := file.readinto(buffer):
+            digest.update(buffer[:n_read])
+    return digest.hexdigest()
 
 
 def of_files(paths: list[Path]) -> str:

@@ -180,7 +180,7 @@ def content(column: Column) -> list[NDArray]:
     if column.null_count == 0 and _is_plain_number(column.type):
         return [to_numpy(column)]
     if column.null_count or column.type not in (pa.string(), pa.large_string()):
-        return [np.frombuffer(repr(column.to_pylist()).encode(), np.uint8)]
+        return [np.frombuffer(repr(_as_list(column)).encode(), np.uint8)]
     offset_type = np.int32 if column.type == pa.string() else np.int64
     lengths = [np.empty(0, np.int64)]
     texts = [np.empty(0, np.uint8)]
@@ -190,6 +190,11 @@ def content(column: Column) -> list[NDArray]:
         lengths.append(np.diff(ends))
         texts.append(np.frombuffer(text_buffer or b"", np.uint8)[ends[0] : ends[-1]])
     return [np.concatenate(lengths), np.concatenate(texts)]
+
+
+def _as_list(column: Column) -> list:
+    """Arrow is slow to list a dictionary's values one by one."""
+    return (decoded(column) if is_text(column.type) else column).to_pylist()
 
 
 def _check_code_points(texts: NDArray) -> None:

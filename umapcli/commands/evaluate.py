@@ -60,7 +60,7 @@ def evaluate(path: Path, options: EvaluateOptions, display: Display) -> JsonDict
             _save_baselines(job, path, result, rows, baseline_paths)
             job.finish(options.seed)
         else:
-            job.staging.commit()
+            job.commit()
     return result.to_json(data.metric.name) | {kind: report.diagnostics[kind] for kind in ("notes", "warnings")}
 
 

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pandas as pd
-import scipy.sparse
 from anndata.io import write_elem
 
 from umapcli.artifacts import Features
@@ -18,9 +18,10 @@ from umapcli.io.results import Results
 from umapcli.io.samples.source import Samples
 from umapcli.io.selecting.rows import column_title
 from umapcli.io.single_cell import keys
+from umapcli.io.single_cell.elements import SPARSE_PARTS
 from umapcli.io.single_cell.hdf5 import editing_hdf5
 from umapcli.io.source import Source
-from umapcli.numerics import storage
+from umapcli.numerics import stacking
 from umapcli.report import Report, listed
 from umapcli.types import Column, Matrix
 
@@ -37,8 +38,7 @@ def create(path: Path, results: Results, source: Source | None, report: Report) 
             write_elem(file, name, {})
         var = _frame({}, [])
         for location, features in _matrices(results.features, source, report):
-            parent, _, name = location.rpartition("/")
-            write_elem(file[parent or "/"], name, _as_stored(features.matrix))
+            _write_matrix(file, location, features.matrix)
             if location == "X":
                 var = _var_of(features, source)
         write_elem(file, "var", var)
@@ -75,7 +75,7 @@ def _matrices(embedded: Features | None, source: Source | None, report: Report) 
     for name in others:
         other = reading.load_unchecked(*reading.other_matrix(source, name, embedded))
         numbers = embedded.rows.numbers
-        yield name, other if numbers is None else replace(other, matrix=storage.take_rows(other.matrix, numbers))
+        yield name, other if numbers is None else replace(other, matrix=stacking.take_rows(other.matrix, numbers))
     held = dict.fromkeys(info.name for part in source.parts.values() for info in part.candidates())
     if left_out := [name for name in held if name not in (embedded.selection, *others)]:
         report.note(f"The output lacks what belongs to single inputs: {listed(left_out)}.")
@@ -95,7 +95,14 @@ def _frame(columns: dict[str, Column], index: list[str]) -> pd.DataFrame:
     return pd.DataFrame({name: keys.for_obs(column) for name, column in columns.items()}, pd.Index(index, dtype=object))
 
 
-def _as_stored(matrix: Matrix) -> object:
-    if not isinstance(matrix, np.ndarray):
-        return scipy.sparse.csr_matrix(matrix)
-    return np.asarray(matrix, None if matrix.dtype in (np.float32, np.float64) else np.float32)
+def _write_matrix(file: h5py.File, location: str, matrix: Matrix) -> None:
+    """anndata would cut a sparse one into small chunks, which take twice as long to write."""
+    if isinstance(matrix, np.ndarray):
+        parent, _, name = location.rpartition("/")
+        is_float = matrix.dtype in (np.float32, np.float64)
+        write_elem(file[parent or "/"], name, np.asarray(matrix, None if is_float else np.float32))
+        return
+    group = file.create_group(location)
+    group.attrs.update({"encoding-type": "csr_matrix", "encoding-version": "0.1.0", "shape": matrix.shape})
+    for name in SPARSE_PARTS:
+        group[name] = getattr(matrix, name)

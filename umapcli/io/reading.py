@@ -24,6 +24,7 @@ from umapcli.report import Report, counted
 from umapcli.stages.prepare.values import SAMPLE_ROWS
 from umapcli.stages.validate import Intent, validate
 from umapcli.stages.validate.facts import ReadingFacts
+from umapcli.stages.validate.subset import take_all_but_matrix
 from umapcli.types import Column
 
 # Row numbers are 32-bit, and kernels pad them to whole blocks.
@@ -149,8 +150,12 @@ def _load_all_rows(
         target = None if request.target is None else reader.column(request.target, "--target")
         batches = None if request.integrate is None else reader.column(request.integrate, "--integrate")
         wanted = reader.rows_wanted(rows, report) if source.select.where else None
-        loaded = select_features(source, choice, load())
+        subset = None if wanted is None or len(wanted) == rows.count else source.load_subset(wanted)
+        loaded = select_features(source, choice, subset or load())
     features = replace(_as_features(source, choice, loaded, rows), target=target, batches=batches)
+    if subset and wanted is not None:
+        features = take_all_but_matrix(features, wanted)
+        wanted = None
     facts = ReadingFacts(holds_distances=request.is_precomputed, wanted_rows=wanted, faults=loaded.faults)
     leading = next(iter(source.column_names()), None) if choice.columns else None
     if leading is not None and leading not in (choice.columns or []):

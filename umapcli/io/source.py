@@ -8,6 +8,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 from numpy.typing import NDArray
 
 from umapcli.artifacts import Features, MatrixKind
@@ -107,6 +108,10 @@ class Source(ABC):
 
     def load_sample(self, choice: MatrixChoice, rows: NDArray) -> LoadedMatrix | None:
         """Those ascending rows, or of a table or NPZ as many from its start. None if no cheaper than `load`."""
+        return None
+
+    def load_subset(self, rows: NDArray[np.int64]) -> LoadedMatrix | None:
+        """Exactly those ascending rows of the chosen matrix. None if that would save no copy."""
         return None
 
     def n_rows(self) -> int:

@@ -40,7 +40,13 @@ class Csr(NamedTuple):
         import scipy.sparse
 
         n_rows = len(self.indptr) - 1
-        return scipy.sparse.csr_array((self.data, self.indices, narrowest(self.indptr)), (n_rows, n_columns or n_rows))
+        indptr = narrowest(self.indptr)
+        matrix = scipy.sparse.csr_array((n_rows, n_columns or n_rows), dtype=np.float32)
+        # Its constructor would copy arrays that are a small part of larger ones.
+        matrix.indptr = indptr
+        matrix.indices = self.indices.astype(indptr.dtype, copy=False)
+        matrix.data = self.data
+        return matrix
 
 
 def stacked(blocks: list[Csr]) -> Csr:

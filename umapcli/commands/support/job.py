@@ -106,15 +106,11 @@ class Job:
 
     def write(self, path: Path, option: str, writer: Writer) -> None:
         with self.report.stage("write"):
-            self._write(path, option, writer)
+            self._meanwhile(partial(self.add_output, path, option, self.staging.write(path, writer)))
 
     def write_meanwhile(self, path: Path, option: str, writer: Writer) -> None:
-        """Writing and hashing a file is serial work, so with threads to spare it overlaps the next stage."""
-        if parallel.thread_count() == 1:
-            self.write(path, option, writer)
-            return
-        context = contextvars.copy_context()
-        self._pending.append(self._background.submit(context.run, self._write, path, option, writer))
+        with self.report.stage("write"):
+            self._meanwhile(lambda: self.add_output(path, option, self.staging.write(path, writer)))
 
     @contextmanager
     def subjob(self, output: Path) -> Iterator["Job"]:
@@ -128,8 +124,7 @@ class Job:
         self.files["outputs"] += subjob.files["outputs"]
 
     def write_record(self, seed: int) -> JsonDict:
-        for future in self._pending:
-            future.result()
+        self._catch_up()
         self.files["outputs"].sort(key=lambda entry: entry["option"] != "output")
         seconds = time.perf_counter() - self.began
         record = provenance.record_of(self.command, seed, self.options, self.files, self.report, seconds)
@@ -137,9 +132,13 @@ class Job:
             self.staging.write(self.record_path, partial(provenance.write, record=record))
         return record
 
+    def commit(self) -> None:
+        self._catch_up()
+        self.staging.commit()
+
     def finish(self, seed: int) -> JsonDict:
         record = self.write_record(seed)
-        self.staging.commit()
+        self.commit()
         if self.staging.partials:
             self.report.display.announce(f"Wrote {listed(self.staging.partials, 4)}")
         return record
@@ -149,8 +148,16 @@ class Job:
         """The record's relative paths start from this file's folder."""
         return self.record_path or Path("unwritten.json")
 
-    def _write(self, path: Path, option: str, writer: Writer) -> None:
-        self.add_output(path, option, self.staging.write(path, writer))
+    def _meanwhile(self, work: Callable[[], None]) -> None:
+        """Writing and hashing a file is serial work, so with threads to spare it overlaps what comes next."""
+        if parallel.thread_count() == 1:
+            work()
+        else:
+            self._pending.append(self._background.submit(contextvars.copy_context().run, work))
+
+    def _catch_up(self) -> None:
+        for future in self._pending:
+            future.result()
 
 
 def default_path(source: Path, ending: str, middle: str = "umap") -> Path:

@@ -144,6 +144,14 @@ def _open(layout: CoordinatesFile, options: EvaluateOptions) -> Source:
     return named_like(source, layout.coordinates.rows)
 
 
+def _is_in_new_anndata(layout: CoordinatesFile, options: EvaluateOptions) -> bool:
+    """Whether the data is an h5ad that we made of other input. It holds the matrix as it was selected."""
+    if options.data or options.select.use or "use" not in layout.parameters:
+        return False
+    recorded = layout.recorded_data
+    return recorded is None or not recorded.format.startswith(axes.ANNOTATED_FORMATS)
+
+
 def _how_to_read(options: EvaluateOptions) -> SelectOptions:
     """Without the options that select other values, so that the data can be compared with its record."""
     given = given_values(options.select)
@@ -153,6 +161,9 @@ def _how_to_read(options: EvaluateOptions) -> SelectOptions:
 def _request(layout: CoordinatesFile, options: EvaluateOptions, source: Source, metric: str) -> MatrixRequest:
     """Columns in another use are no features, unless the record says that they were."""
     request = dataset.request_for(metric, target=None)
+    if _is_in_new_anndata(layout, options):
+        used = layout.parameters.get("use")
+        return request._replace(selection=used if used in [info.name for info in source.candidates()] else "X")
     if layout.recorded_data:
         recorded = layout.recorded_data.request_for(source)
         return request._replace(reserved=recorded.reserved, features=recorded.features, selection=recorded.selection)
@@ -178,6 +189,7 @@ def _preparation(layout: CoordinatesFile, options: EvaluateOptions, features: Fe
     """The recipe that the layout had, unless the user names another or another matrix is judged."""
     recorded = layout.parameters
     is_other_matrix = features is not None and features.selection != recorded.get("use", features.selection)
+    is_other_matrix &= not _is_in_new_anndata(layout, options)
     if "preprocess" not in recorded or "preprocess" in options.prepare.given or is_other_matrix:
         return options.prepare
     method = recorded["preprocess"]

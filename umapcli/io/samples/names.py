@@ -69,6 +69,7 @@ def _differing(paths: list[tuple[str, ...]]) -> list[str]:
     """Without the parts that all begin or end with."""
     n_leading = _n_in_common(paths)
     n_trailing = _n_in_common([parts[::-1] for parts in paths])
+    n_trailing = min(n_trailing, min(map(len, paths)) - n_leading - 1)
     return ["_".join(parts[n_leading : len(parts) - n_trailing]) for parts in paths]
 
 

@@ -2,6 +2,7 @@
 
 import copy
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -20,7 +21,7 @@ from umapcli.io.selecting import cell_measures
 from umapcli.io.selecting.cell_measures import CellMeasures
 from umapcli.io.selecting.rows import ColumnReader, columns_in_other_use
 from umapcli.io.source import LoadedMatrix, MatrixChoice, MatrixInfo, MatrixRequest, Source, VariableTable
-from umapcli.numerics import stacking, storage
+from umapcli.numerics import parallel, stacking, storage
 from umapcli.numerics.grouping import offsets
 from umapcli.options.declaring import split_names
 from umapcli.options.reading import SelectOptions
@@ -43,7 +44,7 @@ class Samples(Source):
         self.format = "several inputs"
         self._choices: dict[str, MatrixChoice] = {}
         self._measures: dict[tuple[str, str], Column] = {}  # by sample and name
-        self._waiting: LoadedMatrix | None = None  # loaded for its cells' measures, and not yet handed on
+        self._waiting: dict[Source, LoadedMatrix] | None = None  # loaded for their cells' measures
         self._features_left_out: list[str] = []  # known once the matrix is loaded
         for name, part in parts.items():
             part.label = f"sample {name!r}"
@@ -72,9 +73,22 @@ class Samples(Source):
         return matching.choice_of_all({self.parts[name]: choice for name, choice in self._choices.items()})
 
     def load(self, choice: MatrixChoice) -> LoadedMatrix:
-        loaded = self._waiting or self._load_all()
+        return self.load_subset(np.arange(self.n_rows()))
+
+    def load_subset(self, rows: NDArray[np.int64]) -> LoadedMatrix:
+        loaded = self._waiting or self._load_each()
         self._waiting = None
-        return loaded
+        shared = matching.shared_features(loaded, self.select.assumes("overlap"))
+        self._features_left_out = shared.left_out
+        starts = offsets(np.array(self.sizes))
+        faults: dict[int, str] = {}
+        blocks = []
+        for part, start, own in zip(
+            self.inputs(), starts, np.split(rows, np.searchsorted(rows, starts[1:-1])), strict=False
+        ):
+            faults |= {int(start) + row: fault for row, fault in (loaded[part].faults or {}).items()}
+            blocks.append(stacking.Block(loaded.pop(part).matrix, own - start, shared.columns[part]))
+        return LoadedMatrix(stacking.stacked(blocks), shared.names, faults)
 
     def using(self, matrix: str) -> "Samples":
         other = copy.copy(self)
@@ -162,7 +176,7 @@ class Samples(Source):
         if name not in cell_measures.NAMES:
             return None
         if (sample, name) not in self._measures and name in self._measures_in_use():
-            self._waiting = self._load_all()
+            self._waiting = self._load_each()
         if (sample, name) not in self._measures:
             self._load_one(sample, [name])
         return self._measures[sample, name]
@@ -185,14 +199,8 @@ class Samples(Source):
                     self._measures[sample, name] = arrow.from_numpy(measured.compute(name))
         return loaded
 
-    def _load_all(self) -> LoadedMatrix:
-        loaded = {part: self._load_one(sample, self._measures_in_use()) for sample, part in self.parts.items()}
-        shared = matching.shared_features(loaded, self.select.assumes("overlap"))
-        faults = {
-            int(start) + row: fault
-            for start, one in zip(offsets(np.array(self.sizes)), loaded.values(), strict=False)
-            for row, fault in (one.faults or {}).items()
-        }
-        blocks = [stacking.Block(loaded.pop(part).matrix, columns) for part, columns in shared.columns.items()]
-        self._features_left_out = shared.left_out
-        return LoadedMatrix(stacking.stacked(blocks), shared.names, faults)
+    def _load_each(self) -> dict[Source, LoadedMatrix]:
+        load = partial(self._load_one, measures=self._measures_in_use())
+        # Much of reading a file is serial, so with enough files each gets a thread of its own.
+        apply = parallel.each if len(self.parts) >= parallel.thread_count() else map
+        return dict(zip(self.inputs(), apply(load, list(self.parts)), strict=True))

@@ -19,8 +19,8 @@ from umapcli.numerics.jit.lanes import element, put
 # Up to this many vertices move in turn. More choose their moves at once, in this many batches.
 MAX_IN_TURN = 8192
 N_BATCHES = 16
-# The sweeps end when one has moved less than this share of the vertices.
-SETTLED_SHARE = 0.002
+# The sweeps end when one has moved less than this share of the vertices. Later passes see to the rest, for less.
+SETTLED_SHARE = 0.1
 MAX_SWEEPS = 20
 # A gain below this share of the vertex's degree is rounding error.
 MIN_GAIN = 1e-6
@@ -57,7 +57,7 @@ class Moves(NamedTuple):
 
 
 def settled(network: Network, labels: NDArray[np.int32], rng: np.random.Generator) -> NDArray[np.int32]:
-    """The labels once each vertex is in the community that suits it best."""
+    """The labels once nearly every vertex is in the community that suits it best."""
     n_vertices = len(labels)
     partition = Partition.of(network, labels)
     ties = np.zeros((parallel.thread_count(), 2 * n_vertices), np.float32)  # only the used part takes memory
