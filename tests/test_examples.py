@@ -21,10 +21,12 @@ MODULES = ROOT / "examples/nextflow/modules/umapcli"
 
 
 def commands_in(page):
-    """Those of its `sh` blocks that call umapcli, but for the ones that would change this machine."""
+    """Those of its `sh` blocks that call umapcli or Python, but for the ones that would change this machine."""
     blocks = re.findall(r"```sh\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
     lines = [UV_RUN.sub("", line) for block in blocks for line in block.replace("\\\n", " ").splitlines()]
-    return [line for line in lines if line.startswith("umapcli ") and not re.search("completion|warmup", line)]
+    return [
+        line for line in lines if line.startswith(("umapcli ", "python ")) and not re.search("completion|warmup", line)
+    ]
 
 
 PAGES = ["README.md", *sorted(str(path.relative_to(ROOT)) for path in ROOT.glob("docs/**/*.md"))]
@@ -34,7 +36,7 @@ PAGES = ["README.md", *sorted(str(path.relative_to(ROOT)) for path in ROOT.glob(
 def test_documented_commands_run(cli, page):
     shutil.copytree(ROOT / "examples", "examples")
     for command in commands_in(page):
-        if SHELL_SYNTAX.search(QUOTED.sub("", command)):
+        if command.startswith("python ") or SHELL_SYNTAX.search(QUOTED.sub("", command)):
             shell(command)
         else:
             cli(*shlex.split(command, comments=True)[1:])

@@ -30,7 +30,7 @@ PINNED = {
     "pca": "1870f8dc78df242b",
     "filtered": "bbe6418f2fc79b55",
 }
-
+PINNED_GROUPS = "384c9c032a5039e2"
 
 MACHINES = {
     "this": {"UMAPCLI_PORTABLE": "0"},
@@ -82,6 +82,22 @@ def test_pinned_runs_have_the_same_bytes_on_any_cpu(cli, machine):
         assert record["parameters"]["knn"] == ("cells" if name == "cells" else "exact")
         assert (record["environment"]["cpu"] == "generic") == (machine == "generic")
     assert digests == PINNED
+
+
+@pytest.mark.parametrize(
+    "machine",
+    ["this", pytest.param("portable", marks=pytest.mark.slow), pytest.param("generic", marks=pytest.mark.slow)],
+)
+def test_pinned_groups_have_the_same_bytes_on_any_cpu(cli, machine):
+    """Enough rows for Leiden to move them in batches."""
+    rng = np.random.default_rng(0)
+    types = rng.integers(5, size=(6, 120))
+    for name in "ab":
+        counts = (types + rng.integers(2, size=120))[np.arange(4500) % 6] * rng.integers(4, size=(4500, 120)) // 3
+        anndata.AnnData(counts.astype(np.float32)).write_h5ad(f"{name}.h5ad")
+    options = ("--n-top-genes", 80, "--pca", 10, "--integrate", "sample", "--cluster", "--name-by", "features")
+    succeed(cli, "run", "a.h5ad", "b.h5ad", *options, "--summary", "s.csv", "-o", "x.csv", env=MACHINES[machine])
+    assert hashlib.sha256(Path("x.csv").read_bytes() + Path("s.csv").read_bytes()).hexdigest()[:16] == PINNED_GROUPS
 
 
 # The kernel cache

@@ -138,7 +138,8 @@ def test_a_sweep_says_what_survived(cli):
     cli.save(np.vstack([groups, curve - 40]))
     cli.save(np.append(np.array(["a", "b"])[labels], ["curve"] * 600), "kind.npy")
     cli("sweep", "data.npy", "-k", "8,60", "--keep", "kind.npy", out="sweep")
-    survived, lost, *_ = [line for line in cli.last.err.splitlines() if "urvive" in line]
+    count, survived, lost = cli.last.err.splitlines()[-5:-2]
+    assert count.startswith("Survived in all 2 layouts")
     assert "(a)" in survived and "(b)" in survived
     assert "(curve)" in lost
     fates = cli.record("sweep/sweep")["diagnostics"]["islands"]

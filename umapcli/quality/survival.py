@@ -13,7 +13,7 @@ CLUSTERED_ROWS = 3000
 # An island is split in a layout where no island holds this share of its rows. It is merged where its rows are less
 # than this share of the island that holds the most of them.
 MIN_SHARE = 0.75
-ISLANDS_SHOWN = 4
+ISLANDS_SHOWN = 5
 # A row is steady if at least this share of its neighbours in the first layout stay with it.
 MIN_STABILITY = 0.8
 
@@ -52,26 +52,23 @@ def follow(layouts: list[NDArray[np.float32]], classes: Categories | None) -> Su
 def in_words(fates: list[Fate], stability: NDArray[np.float32], n_layouts: int) -> list[str]:
     if n_layouts == 1:
         return ["One layout shows nothing of what survives. Give several values of -k, --min-dist or --seed."]
-    lasting = [fate for fate in fates if not (fate.split_in or fate.merged_in)]
+    n_others = n_layouts - 1
+    lasting = [_called(fate) for fate in fates if not (fate.split_in or fate.merged_in)]
+    lost = [f"{_called(fate)} {_what_befell(fate)}" for fate in fates if fate.split_in or fate.merged_in]
     if len(fates) == 1:
-        lines = [
-            f"The first layout is one piece, and comes apart in {fates[0].split_in} of the {n_layouts - 1} others."
-        ]
+        lines = [f"The first layout is one piece. It comes apart in {fates[0].split_in} of the {n_others} others."]
     else:
-        lines = [
-            f"Survived all {n_layouts} layouts, whole and apart: {len(lasting)} of the first one's "
-            f"{counted(len(fates), 'island')}{': ' + listed(map(_called, lasting), ISLANDS_SHOWN) if lasting else ''}."
-        ]
-        for verb, counts in (("split", [fate.split_in for fate in fates]), ("merged", [f.merged_in for f in fates])):
-            named = [f"{_called(fate)} in {count}" for fate, count in zip(fates, counts, strict=True) if count]
-            if named:
-                lines.append(f"Did not survive, being {verb} in so many layouts: {listed(named, ISLANDS_SHOWN)}.")
+        lines = [f"Survived in all {n_layouts} layouts: {len(lasting)} of the first one's {len(fates)} islands."]
+        lines += [f"  Whole and apart: {listed(lasting, ISLANDS_SHOWN)}."] if lasting else []
+        lines += [f"  Of the {n_others} other layouts: {listed(lost, ISLANDS_SHOWN)}."] if lost else []
     steady = np.count_nonzero(stability >= MIN_STABILITY) / len(stability)
-    return [
-        *lines,
-        f"{steady:.0%} of the rows keep at least {MIN_STABILITY:.0%} of their neighbours across the layouts.",
-    ]
+    return [*lines, f"{steady:.0%} of the rows keep at least {MIN_STABILITY:.0%} of their neighbours across them."]
 
 
 def _called(fate: Fate) -> str:
     return f"island {fate.island} ({fate.name or counted(fate.rows, 'row')})"
+
+
+def _what_befell(fate: Fate) -> str:
+    counts = {"splits": fate.split_in, "merges": fate.merged_in}
+    return " and ".join(f"{verb} in {count}" for verb, count in counts.items() if count)

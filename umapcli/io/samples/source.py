@@ -67,8 +67,7 @@ class Samples(Source):
         """Components that each file computed for itself cannot be compared, so only --use takes them."""
         if request.is_precomputed:
             raise UsageError("Precomputed distances join the rows of one file only. Pass one matrix for all rows.")
-        reserved = (*request.reserved, SAMPLE) if OWN_SAMPLE in request.reserved else request.reserved
-        request = request._replace(accepts_pca=False, reserved=reserved)
+        request = request._replace(accepts_pca=False)
         self._choices = {name: reading.choose(part, request, Report()) for name, part in self.parts.items()}
         return matching.choice_of_all({self.parts[name]: choice for name, choice in self._choices.items()})
 

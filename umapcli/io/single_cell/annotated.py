@@ -70,7 +70,8 @@ class AnnDataSource(Source):
             self._is_taken[chosen.name] = is_taken
             chosen = chosen._replace(shape=(chosen.shape[0], int(is_taken.sum())))
             left_out = variables.describe_left_out(is_taken)
-        notes = [f"Using {chosen.name} ({chosen.shape[0]:,} x {chosen.shape[1]:,}).{left_out}{self._corrected_hint()}"]
+        hint = "" if request.selection else self._corrected_hint()
+        notes = [f"Using {chosen.name} ({chosen.shape[0]:,} x {chosen.shape[1]:,}).{left_out}{hint}"]
         if self.select.where and chosen.name.startswith("obsm/") and "pca" in chosen.name.lower():
             notes.append(self._subset_hint(chosen))
         kind: MatrixKind = "expression" if _is_expression(chosen.name) else "array"
