@@ -48,7 +48,7 @@ def test_samples_give_the_map_of_one_file_that_holds_them_all(cli):
     for cells in (first, second):
         cells.obsm["X_pca"] = np.ones((cells.n_obs, 5))
     table = run(cli, *write(first, second))
-    assert "Left out, as not in all: 50 features" in cli.last.err
+    assert "Left out, as not once in each: 50 features" in cli.last.err
     assert table["sample"].tolist() == ["a"] * 140 + ["b"] * 160
     assert table["id"].tolist() == [*first.obs_names, *second.obs_names]
     shared = first.var_names[first.var_names.isin(second.var_names)]

@@ -108,6 +108,16 @@ def metric_of(metric: str | Distance, arguments: Mapping[str, ArrayLike] | None)
     return resolve.built_in(str(metric), values)
 
 
+def in_order_of(data: Any, values: Any) -> Any:
+    """A Series whose index names the data's rows is matched by it. Anything else goes by position."""
+    frame = data.obs if is_instance(data, "anndata", "AnnData") else data
+    if not (is_instance(values, "pandas", "Series") and is_instance(frame, "pandas", "DataFrame")):
+        return values
+    has_same_rows = len(values) == len(frame) and values.index.is_unique and frame.index.isin(values.index).all()
+    is_only_numbered = type(values.index).__name__ == "RangeIndex"
+    return values.loc[frame.index] if has_same_rows and not is_only_numbered else values
+
+
 def as_column(values: Any, name: str) -> Column:
     """None and NaN are missing values."""
     import pyarrow as pa

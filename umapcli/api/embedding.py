@@ -86,7 +86,7 @@ def embed(data: Any, **options: Any) -> Result:
         given = _given(options)
         start = None if _is_name(given.get("init", "")) else arguments.as_start(given.pop("init"))
         columns = GivenColumns(
-            _take_column(given, "target", TARGET_NAME), _take_column(given, "integrate", BATCHES_NAME)
+            _take_column(data, given, "target", TARGET_NAME), _take_column(data, given, "integrate", BATCHES_NAME)
         )
         given = with_config(RunOptions, given, taken=() if start is None else ("init",))
         is_function = callable(given.get("metric"))
@@ -118,11 +118,11 @@ def _given(options: JsonDict) -> JsonDict:
     return given
 
 
-def _take_column(given: JsonDict, option: str, title: str) -> Column | None:
+def _take_column(data: Any, given: JsonDict, option: str, title: str) -> Column | None:
     """If the option was given values. Messages and the record then call them by that title."""
     if _is_name(given.get(option, "")):
         return None
-    column = arguments.as_column(given[option], option)
+    column = arguments.as_column(arguments.in_order_of(data, given[option]), option)
     given[option] = title
     return column
 

@@ -59,7 +59,8 @@ def with_nulls(values: pa.Array, is_missing: NDArray[np.bool_]) -> pa.Array:
 
 def concatenated(columns: list[Column]) -> Column:
     """In a type that holds all their values as they are, which at worst is text."""
-    if len({column.type for column in columns}) > 1 or pa.types.is_dictionary(columns[0].type):
+    kind = columns[0].type
+    if len({column.type for column in columns}) > 1 or (pa.types.is_dictionary(kind) and not kind.ordered):
         columns = [decoded(column) for column in columns]
     try:
         tables = [pa.Table.from_arrays([column], ["values"]) for column in columns]

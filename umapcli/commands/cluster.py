@@ -19,9 +19,9 @@ from umapcli.io import coordinates, reading
 from umapcli.io.results import Results
 from umapcli.io.source import MatrixRequest
 from umapcli.options.commands import ClusterCommandOptions
-from umapcli.options.groups import BY_FEATURES, STDOUT, PrepareOptions
+from umapcli.options.groups import BY_FEATURES, STDOUT
 from umapcli.options.reading import ReadOptions
-from umapcli.report import Display
+from umapcli.report import Display, Report
 from umapcli.stages.cluster.naming import Measurements
 from umapcli.types import JsonDict
 
@@ -60,8 +60,10 @@ def cluster(path: Path, options: ClusterCommandOptions, display: Display) -> Jso
         results = Results(no_axes, graph, job.report.parameters, seed, options.key, features=None, clusters=found)
         destination.write(data.completing(results) if data and writes_anndata else results)
         clusters.write_summary(job, options.summary, found)
-        if data:
+        if data and data.path != path:
             data.add_to_record()
+        elif data and name_by:
+            dataset.add_by_bytes(job, "name_by", data.source)
         job.report.diagnostics["rows_have_ids"] = graph.rows.ids is not None
         return job.finish(seed)
 
@@ -81,9 +83,12 @@ def _side_table(job: Job, graph: Graph, path: Path, read: ReadOptions, reads_mat
 
     def measure() -> Measurements:
         request = MatrixRequest()
-        features = reading.read_features(source, reading.choose(source, request, job.report), request, job.report)
-        dataset.add_to_record(job, "data", features, source, request)
-        return Measurements(features, places, PrepareOptions())
+        features = reading.read_features(source, reading.choose(source, request, Report()), request, job.report)
+        if path == job.source:
+            dataset.add_by_bytes(job, "name_by", source)
+        else:
+            dataset.add_to_record(job, "data", features, source, request)
+        return Measurements(features, places, graph_data.preparation_noted_in(source))
 
     if not reads_matrix and path != job.source:
         job.add_input(path, "data", format=source.format)

@@ -29,4 +29,10 @@ def with_config(group: type[Options], given: JsonDict, taken: Collection[str] = 
     values = {name: value for name, value in values.items() if name in wanted}
     if is_custom_metric(str(values.get("metric", ""))):
         raise unnamed_code(path, values["metric"])
-    return values | given
+    return overridden(values, given)
+
+
+def overridden(general: JsonDict, specific: JsonDict) -> JsonDict:
+    """Turning clusters off also drops the general options that need them."""
+    needless = ("resolution", "name_by", "summary") if specific.get("cluster") is False else ()
+    return {name: value for name, value in general.items() if name not in needless} | specific

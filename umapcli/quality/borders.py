@@ -14,7 +14,6 @@ MAX_STEPS = 6
 
 class GroupGraph:
     def __init__(self, neighbors: NDArray[np.int32], codes: NDArray[np.int32], n_groups: int) -> None:
-        """A code of -1 is in no group."""
         self.groups = group_by(codes, n_groups, row_numbers(len(codes)))
         self.sizes = self.groups.sizes
         directed = _edges_between(neighbors, codes, n_groups)
@@ -72,7 +71,7 @@ def _edges_between(neighbors: NDArray[np.int32], codes: NDArray[np.int32], n_gro
     def count(rows: slice) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
         ends = codes[neighbors[rows]]
         starts = codes[rows, None].astype(np.int64)
-        return np.unique((starts * n_groups + ends)[(starts >= 0) & (ends >= 0)], return_counts=True)
+        return np.unique(starts * n_groups + ends, return_counts=True)
 
     pairs, counts = np.hstack(storage.each_row_block(count, neighbors))
     return scipy.sparse.csr_array((counts, np.divmod(pairs, n_groups)), (n_groups, n_groups))

@@ -98,7 +98,7 @@ def check(islands: Islands, judge: Judge, classes: Categories | None) -> list[Is
 
 
 def _name_of(counts: NDArray[np.int64], names: list[str]) -> str | None:
-    if not counts.any():
+    if counts.max(initial=0) <= 1:  # as with free text
         return None
     ranking = np.argsort(-counts, kind="stable")
     main = [names[code] for code in ranking[counts[ranking] >= MIN_NAMING_SHARE * counts.sum()]]

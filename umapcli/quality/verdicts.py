@@ -20,6 +20,9 @@ DISTINCT = "distinct"
 CONTINUOUS = "continuous"
 TOO_SMALL = "too small to tell"
 
+# What the rows without a class are called. They may be all that a class borders on.
+NO_LABEL = "(no label)"
+
 N_NEIGHBORS = 15
 # Fewer rows than this have many neighbours outside, however far apart the group lies.
 MIN_ROWS = 25
@@ -68,7 +71,7 @@ class Judge:
         self._data = data
 
     def verdicts(self, codes: NDArray[np.integer], n_groups: int) -> list[Verdict]:
-        """A code of -1 is in no group. Equal rows count once, or their neighbours would be only each other."""
+        """Equal rows count once, or their neighbours would be only each other."""
         rows, distinct = self._distinct
         graph = GroupGraph(self._neighbors, codes[rows].astype(np.int32), n_groups)
         partners = [graph.partner_of(group, MIN_ROWS) for group in range(n_groups)]
@@ -82,10 +85,11 @@ class Judge:
         return verdicts
 
     def scores(self, classes: Categories) -> list[GroupScores]:
-        names = classes.names
-        sizes = np.bincount(classes.codes + 1, minlength=len(names) + 1)[1:].tolist()
+        names = [*classes.names, NO_LABEL]
+        codes = np.where(classes.codes < 0, len(classes.names), classes.codes)
+        sizes = np.bincount(codes, minlength=len(names)).tolist()
         scores = []
-        for name, size, found in zip(names, sizes, self.verdicts(classes.codes, len(names)), strict=True):
+        for name, size, found in zip(classes.names, sizes, self.verdicts(codes, len(names)), strict=False):
             nearest = None if found.nearest is None else names[found.nearest]
             scores.append(GroupScores(name, size, found.verdict, nearest, found.containment, found.valley))
         return scores

@@ -15,6 +15,7 @@ from umapcli.commands.support import metric
 from umapcli.errors import OutputError, UmapcliError, UsageError, unnamed_code
 from umapcli.io import records
 from umapcli.io.atomic import PARTIAL_SUFFIX, Staging, partials_of
+from umapcli.io.config import overridden
 from umapcli.io.overwriting import Claimant
 from umapcli.io.records import provenance, summary
 from umapcli.io.records.summary import FAILED, SummaryLine
@@ -77,7 +78,9 @@ def _tasks(samples: list[Sample], options: BatchOptions, folder: Path) -> list[T
     shared = given_values(options.embedding) | {"seed": options.seed, "force": options.force}
     tasks = []
     for sample, name in zip(samples, choose_names(samples, output_for), strict=True):
-        task = Task(source=sample.source, name=name, output=output_for(name), options=shared | sample.options)
+        task = Task(
+            source=sample.source, name=name, output=output_for(name), options=overridden(shared, sample.options)
+        )
         try:
             _check_options(task)
         except UsageError as error:

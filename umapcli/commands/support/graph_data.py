@@ -16,10 +16,11 @@ from umapcli.io.coordinates.axes import is_annotated
 from umapcli.io.formats import format_of, translating
 from umapcli.io.joining import matching
 from umapcli.io.results import Results, has_by_products
+from umapcli.io.source import Source
 from umapcli.io.stored import archive
 from umapcli.options.groups import DEFAULT_DIMENSIONS, DEFAULT_SEED, IMPLIED_PARAMETERS, PrepareOptions
 from umapcli.options.reading import ReadOptions, SelectOptions
-from umapcli.options.values import inherit
+from umapcli.options.values import build, inherit
 from umapcli.report import Report
 from umapcli.stages import budget
 from umapcli.stages.cluster.naming import Measurements
@@ -53,9 +54,8 @@ class GraphData:
 
     @cached_property
     def features(self) -> Features:
-        report = self.job.report
-        choice = reading.choose(self.source, self.request, report)
-        return reading.read_features(self.source, choice, self.request, report)
+        choice = reading.choose(self.source, self.request, Report())  # its hints are for options of `run`
+        return reading.read_features(self.source, choice, self.request, self.job.report)
 
     @cached_property
     def prepared(self) -> Prepared:
@@ -67,7 +67,9 @@ class GraphData:
         return prepared._replace(matrix=self._in_graph_order(prepared.matrix), uncorrected=uncorrected)
 
     def measurements(self) -> Measurements:
-        return Measurements(self.features, self._places_in_features, self._options)
+        is_foreign_graph = not self.graph.lineage.options
+        options = preparation_noted_in(self.source) if is_foreign_graph else self._options
+        return Measurements(self.features, self._places_in_features, options)
 
     def completing(self, results: Results) -> Results:
         """With what an h5ad output takes from the data. An AnnData is copied, and may have the graph already."""
@@ -114,6 +116,18 @@ class GraphData:
                 f"{self.path}: is not the data that the graph was built from, and has no ids to match. Pass that data."
             )
         self.job.report.warn("--data differs from what the graph was built from; its rows are matched by id.")
+
+
+def preparation_noted_in(source: Source) -> PrepareOptions:
+    """In an h5ad that we wrote, nothing else tells a cytometer's raw channels from other values."""
+    if not is_annotated(source):
+        return PrepareOptions()
+    from umapcli.io.single_cell import scanpy
+
+    noted = scanpy.our_parameters(source)
+    if noted.get("preprocess") != "arcsinh":
+        return PrepareOptions()
+    return build(PrepareOptions, {"preprocess": "arcsinh", "cofactor": noted.get("cofactor")})
 
 
 def is_foreign(path: Path) -> bool:

@@ -1,12 +1,13 @@
 """Whether several inputs are of one kind, and which features they share."""
 
+from collections import Counter
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from umapcli.columns import arrow
-from umapcli.columns.names import made_unique, places_among
+from umapcli.columns.names import places_among
 from umapcli.io.source import LoadedMatrix, MatrixChoice, MatrixInfo, Source, VariableTable
 from umapcli.report import counted, listed
 
@@ -64,8 +65,8 @@ def shared_features(loaded: dict[Source, LoadedMatrix], accepts_few: bool) -> Sh
     for part, one in loaded.items():
         if one.names is None:
             raise part.error("its features have no names, so they cannot be matched with the others'. Name them alike.")
-        names[part] = made_unique(one.names)
-    in_all = set.intersection(*map(set, names.values()))
+        names[part] = one.names
+    in_all = _once_in_each(list(names.values()))
     _refuse_if_few(names, in_all, accepts_few)
     shared = [name for name in names[first] if name in in_all]
     left_out = dict.fromkeys(name for own in names.values() for name in own if name not in in_all)
@@ -77,8 +78,10 @@ def shared_table(tables: list[VariableTable | None]) -> VariableTable | None:
     present = [table for table in tables if table]
     if len(present) < len(tables):
         return None
-    in_all = set.intersection(*(set(made_unique(table.names)) for table in present))
-    names = [name for name in made_unique(present[0].names) if name in in_all]
+    names = present[0].names
+    if any(table.names != names for table in present):
+        in_all = _once_in_each([table.names for table in present])
+        names = [name for name in names if name in in_all]
     first, *others = (table.take(names).columns for table in present)
     agreed = {
         name: column
@@ -86,6 +89,11 @@ def shared_table(tables: list[VariableTable | None]) -> VariableTable | None:
         if all(name in other and arrow.as_text(other[name]).equals(arrow.as_text(column)) for other in others)
     }
     return VariableTable(names, agreed)
+
+
+def _once_in_each(lists: list[list[str]]) -> set[str]:
+    """Where the lists differ, a name that repeats may stand for another gene in each."""
+    return set.intersection(*({name for name, count in Counter(names).items() if count == 1} for names in lists))
 
 
 def _refuse_if_few(names: dict[Source, list[str]], in_all: set[str], accepts_few: bool) -> None:

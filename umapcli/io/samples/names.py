@@ -62,6 +62,9 @@ def joined_ids(samples: dict[str, Rows]) -> JoinedIds:
     prefixes = arrow.from_strings([name.encode() for name in samples]).cast(texts.type).take(arrow.from_numpy(owners))
     prefixed = pc.binary_join_element_wise(prefixes, texts, arrow.typed_value("_", texts.type))
     renamed = pc.if_else(arrow.from_numpy(is_renamed), prefixed, texts).cast(pa.string())
+    is_taken = pc.is_in(prefixed.filter(arrow.from_numpy(is_renamed)), texts.combine_chunks())
+    if pc.any(is_taken).as_py():
+        return JoinedIds(id_name, prefixed.cast(pa.string()), len(ids))
     return JoinedIds(id_name, renamed, int(is_renamed.sum()))
 
 

@@ -64,7 +64,7 @@ class Placement(NamedTuple):
 
 
 def entries_for(results: Results, placement: Placement, present: set[str], var_names: list[str]) -> dict[str, object]:
-    """What to store, by its location. `present` holds the locations that the AnnData has already."""
+    """What to store, by its location; None removes. `present` holds the locations that the AnnData has already."""
     entries: dict[str, object] = {}
     searched = str(results.parameters.get("use"))
     # Components with gaps would be taken for the object's own by the next call, and by scanpy.
@@ -81,7 +81,7 @@ def entries_for(results: Results, placement: Placement, present: set[str], var_n
     if results.coordinates.values.shape[1]:
         entries |= _layout_entries(results, placement, present, entries)
     if results.clusters:
-        entries |= _cluster_entries(results, results.clusters, placement)
+        entries |= _cluster_entries(results, results.clusters, placement, present)
     return entries
 
 
@@ -102,19 +102,23 @@ def _layout_entries(results: Results, placement: Placement, present: set[str], e
     return entries
 
 
-def _cluster_entries(results: Results, clusters: Clusters, placement: Placement) -> dict[str, object]:
-    """Both columns are categorical, as scanpy's tools need them, with their categories in the same order."""
+def _cluster_entries(
+    results: Results, clusters: Clusters, placement: Placement, present: set[str]
+) -> dict[str, object]:
+    """Both columns are categories of text, as scanpy's tools need them, and in the same order."""
     import pandas as pd
 
     codes = placement.of_codes(clusters.labels)
     settings: JsonDict = {"params": {"resolution": results.parameters["resolution"], "random_state": results.seed}}
-    entries: dict[str, object] = {
-        f"obs/{keyed(results.key, CLUSTER)}": pd.Categorical.from_codes(codes, np.arange(clusters.count)),
-        f"uns/{keyed(results.key, CLUSTER)}": settings,
-    }
+    numbers = pd.Index([str(number) for number in range(clusters.count)], dtype=object)
+    key = keyed(results.key, CLUSTER)
+    of_names = f"obs/{keyed(results.key, CLUSTER_NAME)}"
+    entries: dict[str, object] = {f"obs/{key}": pd.Categorical.from_codes(codes, numbers), f"uns/{key}": settings}
+    if {f"uns/{key}", of_names} <= present:  # they name the clusters that these replace
+        entries[of_names] = None
     if clusters.names is not None:
         names = pd.Index(clusters.names, dtype=object)
-        entries[f"obs/{keyed(results.key, CLUSTER_NAME)}"] = pd.Categorical.from_codes(codes, names)
+        entries[of_names] = pd.Categorical.from_codes(codes, names)
         settings["summary"] = pd.DataFrame({name: for_obs(column) for name, column in summary_of(clusters).items()})
     return entries
 
@@ -122,6 +126,9 @@ def _cluster_entries(results: Results, clusters: Clusters, placement: Placement)
 def note_replaced(entries: dict[str, object], present: set[str], where: str, report: Report) -> None:
     if replaced := [location for location in entries if location in present]:
         report.note(f"Replaced in {where}: {listed(replaced, MAX_LISTED_KEYS)}. Pass --key NAME to keep both.")
+    for location in replaced:
+        if (corrected := f"{location}_harmony") in present and corrected not in entries:
+            report.warn(f"{corrected} in {where} was made from the {location} that is replaced, not from the new one.")
 
 
 def for_obs(column: Column) -> "NDArray | pd.Categorical":
@@ -130,7 +137,9 @@ def for_obs(column: Column) -> "NDArray | pd.Categorical":
     column = categories.with_measurements_as_floats(column)
     if column.type == "bool" and not column.null_count:
         return column.to_numpy()
-    if arrow.is_number(column.type):
+    if getattr(column.type, "ordered", False):
+        return column.to_pandas().array
+    if arrow.is_number(column.type) and column.type != "bool":
         numbers = arrow.to_numpy(column)
         # With gaps, integers become floats, which would round the long ones.
         became_floats = column.null_count and column.type in ("int64", "uint64")

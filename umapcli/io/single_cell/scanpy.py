@@ -1,5 +1,7 @@
 """Exchanging results with scanpy: putting ours into an AnnData, and reading a graph that one already holds."""
 
+import json
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -13,6 +15,7 @@ from umapcli.io.results import Results, keyed
 from umapcli.io.single_cell import elements, keys
 from umapcli.io.single_cell.annotated import AnnDataSource, variable_names
 from umapcli.io.single_cell.hdf5 import editing_hdf5
+from umapcli.io.source import Source
 from umapcli.numerics import adjacency
 from umapcli.numerics.csr import Csr
 from umapcli.report import Report, listed
@@ -71,7 +74,10 @@ def annotate(adata: "AnnData", results: Results, report: Report) -> None:
         mapping = getattr(adata, part)
         for parent in parents:
             mapping = mapping.setdefault(parent, {})
-        mapping[name] = value
+        if value is None:
+            del mapping[name]
+        else:
+            mapping[name] = value
 
 
 def _locations_in(parts: dict[str, elements.Element], key: str | None) -> set[str]:
@@ -90,10 +96,13 @@ def _put_in_file(file: "h5py.File", location: str, value: object) -> None:
     if parent and parent not in file:
         _put_in_file(file, parent, {})
     group = file[parent or "/"]
-    write_elem(group, name, value)
+    if value is None:
+        del group[name]
+    else:
+        write_elem(group, name, value)
     if parent in ("obs", "var"):
-        columns = dict.fromkeys([*elements.frame_columns(group), name])
-        group.attrs["column-order"] = np.array(list(columns), h5py.string_dtype())
+        columns = [column for column in dict.fromkeys([*elements.frame_columns(group), name]) if column in group]
+        group.attrs["column-order"] = np.array(columns, h5py.string_dtype())
 
 
 def read_graph(source: AnnDataSource, key: str | None, report: Report) -> StoredGraph:
@@ -111,6 +120,14 @@ def read_graph(source: AnnDataSource, key: str | None, report: Report) -> Stored
     if isinstance(settings["n_neighbors"], float):  # R's numbers are all floats
         settings["n_neighbors"] = int(settings["n_neighbors"])
     return StoredGraph(edges, neighbors, {name: value for name, value in settings.items() if value is not None})
+
+
+def our_parameters(source: Source) -> JsonDict:
+    """Those of the run that wrote this AnnData; none if another tool did."""
+    if isinstance(source, AnnDataSource):
+        with suppress(ValueError, TypeError):
+            return dict(json.loads(str(elements.read_single_value(elements.find(source.root, "uns/umapcli")))))
+    return {}
 
 
 def _setting(source: AnnDataSource, key: str | None, name: str) -> str | int | float | None:

@@ -17,6 +17,7 @@ from umapcli.report import Report
 from umapcli.stages.cluster import markers
 from umapcli.stages.prepare import recipes
 from umapcli.stages.prepare.choosing import choose_cofactor, choose_transformation
+from umapcli.stages.prepare.values import ValueSample
 from umapcli.types import Column, Matrix
 
 # A name is made of some of the first few markers.
@@ -26,6 +27,8 @@ MARKERS_IN_NAME = 3
 MAX_MARKERS_IN_NAME = 6
 # So many of a cluster's texts are read.
 MAX_TEXTS = 1000
+# Fewer features are a panel of markers.
+MIN_GENES = 100
 
 
 class Measurements(NamedTuple):
@@ -59,6 +62,9 @@ def _marker_features(clusters: Clusters, measured: Measurements, report: Report)
     rows = row_numbers(len(clusters.labels)) if measured.places is None else measured.places.astype(np.int32)
     normalise, scale = _normaliser(measured)
     sums = GroupSums(features.matrix, group_by(clusters.labels, clusters.count, rows), normalise)
+    are_genes = features.kind == "expression" and len(features.names) >= MIN_GENES
+    if are_genes and not scale and ValueSample(features).has_negatives:
+        report.warn("The genes are scaled, so rare ones pass for markers. Give `cluster` their counts with --data.")
     report.note(f"Naming the clusters by their markers among {len(features.names):,} features{scale}.")
     return markers.markers_of(sums, clusters.count, features.names, markers.welch_scores)
 
