@@ -184,3 +184,16 @@ def test_topics_of_real_text(cli, shared):
     names = table.groupby("label")["cluster_name"].agg(lambda names: names.mode()[0])
     assert "coin" in names["flip_coin"]
     assert "luggage" in names["lost_luggage"]
+
+
+def test_clusters_of_our_own_anndata_leave_its_story_true(cli, shared):
+    cli("run", shared / "cytometry" / "cytof_stim.fcs", "--cluster", "--name-by", "features", out="first.h5ad")
+    cli("cluster", "first.h5ad", "--name-by", "features", "--summary", "s.parquet", out="named.h5ad")
+    assert "after arcsinh" in cli.last.err
+    assert "--use" not in cli.last.err
+
+    cli("cluster", "named.h5ad", "--resolution", 0.2, out="again.h5ad")
+    obs = anndata.read_h5ad("again.h5ad").obs
+    assert "cluster_name" not in obs
+    assert obs["cluster"].cat.categories[0] == "0"
+    cli("run", "first.h5ad", "--config", "first.h5ad.json", "--no-cluster", out="plain.parquet")

@@ -17,7 +17,7 @@ LAYERS = [
     ["commands"],
     ["commands.support"],
     ["io", "plotting", "quality"],
-    ["pipeline"],
+    ["pipeline", "growing"],
     ["dataset"],
     ["stages.budget"],
     ["stages.cluster", "stages.transform"],

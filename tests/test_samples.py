@@ -236,3 +236,25 @@ def test_one_of_the_samples_is_not_taken_for_the_data(cli):
     inputs = [cli.save(VECTORS[:40], "a.npy"), cli.save(VECTORS[40:], "b.npy")]
     run(cli, *inputs)
     assert "a.npy" in cli.fails("evaluate", "x.parquet", "--data", "a.npy")
+
+
+def test_ambiguous_genes_are_left_out_and_columns_keep_their_types(cli):
+    names = np.array(["twin", *(f"g{number}" for number in range(8)), "twin"])
+    for sample, order in (("a", np.arange(10)), ("b", np.roll(np.arange(10), 3))):
+        grades = pd.Categorical(["low", "high"] * 30, ["low", "high"], ordered=True)
+        obs = pd.DataFrame({"grade": grades}, [*map(str, range(59)), "a_0" if sample == "b" else "last"])
+        with pytest.warns(UserWarning, match="not unique"):
+            cells = anndata.AnnData(normal(60, 10, ord(sample)), obs, pd.DataFrame(index=names[order]))
+        cells.write_h5ad(f"{sample}.h5ad")
+    joined = anndata.read_h5ad(cli("run", "a.h5ad", "b.h5ad", out="all.h5ad"))
+    assert list(joined.var_names) == list(names[1:-1])
+    assert joined.obs_names.is_unique
+    assert joined.obs["grade"].cat.ordered
+    assert list(joined.obs["grade"].cat.categories) == ["low", "high"]
+
+
+def test_a_series_of_batches_is_matched_by_its_index():
+    frame = pd.DataFrame(normal(300, 6), [f"r{number}" for number in range(300)], list("abcdef"))
+    batches = pd.Series(np.arange(300) % 2, frame.index)
+    in_order, shuffled = (umapcli.embed(frame, integrate=some) for some in (batches, batches.sort_values()))
+    assert np.array_equal(in_order.coordinates, shuffled.coordinates)

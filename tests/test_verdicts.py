@@ -145,3 +145,11 @@ def test_a_sweep_says_what_survived(cli):
     fates = cli.record("sweep/sweep")["diagnostics"]["islands"]
     islands = pd.read_parquet("sweep/stability.parquet")["island"]
     assert islands.value_counts().to_dict() == {fate["island"]: fate["rows"] for fate in fates}
+
+
+def test_a_class_is_judged_against_unlabelled_rows_too(cli):
+    values = normal(2000, 5)
+    cli.save(np.where(values[:, 0] > 0.5, "tail", ""), "labels.npy")
+    cli.embed(values)
+    [tail] = cli.json("evaluate", "embedded.npy", "--data", "data.npy", "--labels", "labels.npy")["labels"]["classes"]
+    assert (tail["verdict"], tail["nearest"]) == ("continuous", "(no label)")

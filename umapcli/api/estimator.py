@@ -14,6 +14,7 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from umapcli import growing
 from umapcli.api import arguments
 from umapcli.api.calling import library_call
 from umapcli.api.parameters import PARAMETER_OF_OPTION, machine_options, parameters_of, run_options, target_of
@@ -33,7 +34,7 @@ from umapcli.pipeline import Pipeline, Start
 from umapcli.report import Report
 from umapcli.stages.metrics.fitted import MetricSpec
 from umapcli.stages.metrics.table import PRECOMPUTED
-from umapcli.stages.transform import place
+from umapcli.stages.transform import NewRows, place
 from umapcli.stages.transform.model import Model
 from umapcli.types import JsonDict, Matrix
 
@@ -163,15 +164,24 @@ class UMAP(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
             display.run_under(machine_options(self.get_params(deep=False)))
             report = Report(display)
             model = self._require_model("transform")
-            source = ArraySource(self._validated(X, reset=False), SelectOptions())
-            request = MatrixRequest()
-            features = reading.load_features(source, reading.choose(source, request, report), request, report)
-            # scikit-learn has checked that the columns are the model's, in its order.
-            features = replace(features, names=model.names)
-            select = inherit(SelectOptions(), {"assume": self.assume})
+            new = self._as_new_rows(X, model, report)
             metric = self._metric or self._restored_metric(model)
-            seed = model.lineage.seed if self.transform_seed is None else self.transform_seed
-            return place(features, model, metric, seed, report, select.assumes("counts")).positions
+            return place(new, model, metric, self._seed_for_new_rows(model), report).placed.positions
+
+    def update(self, X: Any) -> Self:
+        """Add rows as `umapcli update` does. `embedding_` then has the old rows and the new, and `graph_` is gone."""
+        check_is_fitted(self)
+        with library_call(PARAMETER_OF_OPTION) as display:
+            display.run_under(machine_options(self.get_params(deep=False)))
+            report = Report(display)
+            model = self._require_model("update")
+            new = self._as_new_rows(X, model, report)
+            metric = self._metric or self._restored_metric(model)
+            self._model = growing.update(model, new, metric, self._seed_for_new_rows(model), report)
+        self.embedding_ = self._model.coordinates.copy()
+        if hasattr(self, "graph_"):
+            del self.graph_
+        return self
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model file that `umapcli transform --model` and `load` read. It holds the training rows."""
@@ -252,6 +262,17 @@ class UMAP(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         if len(indices) != n_rows:
             raise UsageError(f"precomputed_knn has {len(indices):,} rows, but X has {n_rows:,}. Search X again.")
         return arguments.NeighborLists(indices, distances, select)
+
+    def _as_new_rows(self, X: Any, model: Model, report: Report) -> NewRows:
+        source = ArraySource(self._validated(X, reset=False), SelectOptions())
+        request = MatrixRequest()
+        features = reading.read_features(source, reading.choose(source, request, report), request, report)
+        select = inherit(SelectOptions(), {"assume": self.assume})
+        # scikit-learn has checked that the columns are the model's, in its order.
+        return NewRows(replace(features, names=model.names), select.assumes("counts"))
+
+    def _seed_for_new_rows(self, model: Model) -> int:
+        return model.lineage.seed if self.transform_seed is None else self.transform_seed
 
     def _require_model(self, method: str) -> Model:
         if self._model is None:

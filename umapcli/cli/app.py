@@ -107,7 +107,11 @@ def cluster(source: GraphFile, options: takes.ClusterCommandOptions, display: Di
     cluster(source, options, display)
 
 
-@command("Embedding", "transform new.parquet --model reference.npz")
+@command(
+    "Embedding",
+    "transform new.parquet --model reference.npz",
+    "transform query.h5ad --model atlas.npz --labels cell_type --plot query.png",
+)
 def transform(source: Input, options: takes.TransformOptions, display: Display) -> None:
     """Place new rows in the layout that `run --model` saved.
 
@@ -116,6 +120,17 @@ def transform(source: Input, options: takes.TransformOptions, display: Display) 
     from umapcli.commands.transform import transform
 
     transform(source, options, display)
+
+
+@command("Embedding", "update week2.parquet --model week1.npz -o all.parquet --new-model week2.npz")
+def update(source: Input, options: takes.UpdateOptions, display: Display) -> None:
+    """Add new rows to a model's layout. The old rows stay in their places, and new kinds form islands.
+
+    Writes the coordinates of the old rows and then the new, with the column `is_new`, and the next model.
+    """
+    from umapcli.commands.update import update
+
+    update(source, options, display)
 
 
 @command("Pipelines", "plan big.npy -o plan.npz")

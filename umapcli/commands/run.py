@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -29,6 +30,7 @@ from umapcli.pipeline import Embedding, Keepable, Pipeline, Start, find_clusters
 from umapcli.report import Display
 from umapcli.stages.cluster.naming import Measurements
 from umapcli.stages.metrics.fitted import MetricSpec
+from umapcli.stages.transform.model import Model
 from umapcli.types import JsonDict
 
 
@@ -89,7 +91,7 @@ def run_on(inputs: Inputs, options: RunOptions, display: Display, default_output
         if destination:
             destination.write(results)
         if options.model:
-            job.write(options.model, "model", partial(archive.write, artifact=pipeline.fit_model(embedding)))
+            job.write(options.model, "model", partial(archive.write, artifact=_model_of(embedding, pipeline, found)))
         if options.plot:
             _draw(job, options.plot, results, colouring)
         return Outcome(results, job.finish(embedding.seed))
@@ -106,9 +108,7 @@ def _claim_outputs(job: Job, options: RunOptions, default_output: Path | None) -
         if path:
             coordinates.check_suffix(path, (".npz",), option)
             job.claim(path, option)
-    if options.plot:
-        pictures.check_picture_path(options.plot, "--plot")
-        job.claim(options.plot, "--plot")
+    pictures.claim_picture(job, options.plot)
     clusters.claim_summary(job, options.summary)
     return output
 
@@ -144,6 +144,18 @@ def _results_of(
     return Results(
         embedding.coordinates, embedding.graph, embedding.parameters, embedding.seed, key, features, prepared
     )
+
+
+def _model_of(embedding: Embedding, pipeline: Pipeline, found: dataset.Input) -> Model:
+    model = pipeline.fit_model(embedding)
+    selection = found.dataset.features.selection
+    if found.source is None or not selection.startswith("obsm/"):
+        return model
+    from umapcli.io.single_cell.loadings import loadings_of
+
+    loadings = loadings_of(found.source, selection)
+    fits = loadings is not None and len(loadings.projection.offset) == model.n_features
+    return replace(model, loadings=loadings) if fits else model
 
 
 def _build_or_reuse_graph(

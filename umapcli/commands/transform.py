@@ -1,81 +1,97 @@
 """`transform`: place new rows in a fitted layout."""
 
-from dataclasses import replace
 from pathlib import Path
 
-from umapcli import runtime
-from umapcli.artifacts import Coordinates, Features
-from umapcli.columns import arrow
-from umapcli.commands.support import dataset, metric
-from umapcli.commands.support.destination import Destination, check_output
-from umapcli.commands.support.job import Job, default_path
-from umapcli.errors import UsageError
-from umapcli.io import reading, stored
-from umapcli.io.results import Results
-from umapcli.io.source import MatrixRequest, Source
-from umapcli.options.commands import TransformOptions
-from umapcli.options.reading import SelectOptions
-from umapcli.options.values import inherit
-from umapcli.report import Display
-from umapcli.stages.transform import place
-from umapcli.stages.transform.model import Model
-from umapcli.stages.validate import ABOUT_DISTANCES
-from umapcli.types import JsonDict
+import numpy as np
 
-# While the new rows are read, memory is taken to be this small, so that a large input streams through a scratch file.
-READING_MEMORY = 512 << 20
+from umapcli.artifacts import Coordinates, Rows
+from umapcli.columns import arrow, categories
+from umapcli.commands.support import new_rows, pictures
+from umapcli.commands.support.destination import Destination, check_output
+from umapcli.commands.support.job import Job, blaming, default_path
+from umapcli.commands.support.joins import FoundColumn
+from umapcli.errors import DataError
+from umapcli.io import reading
+from umapcli.io.results import Results
+from umapcli.io.source import offered
+from umapcli.options.commands import TransformOptions
+from umapcli.options.declaring import split_names
+from umapcli.plotting import Colouring
+from umapcli.report import Display, Report
+from umapcli.stages.transform import Transformed, landing, place
+from umapcli.stages.transform.model import MAKE_A_NEW_MODEL, Model
+from umapcli.stages.transform.rows import followed_by
+from umapcli.types import Column, JsonDict
 
 
 def transform(path: Path, options: TransformOptions, display: Display) -> JsonDict:
-    if options.model is None:
-        raise UsageError("transform needs --model M.npz, which `umapcli run --model M.npz` writes.")
+    model_path = options.require_model("transform")
     check_output(options.common.output, options.select.takes_subset, options.key)
-    with Job("transform", options, options.common, [path, options.model], display) as job:
+    labels = list(dict.fromkeys(split_names(options.labels)))
+    with Job("transform", options, options.common, [path, model_path], display) as job:
         output = job.claim_output(default_path(path, "parquet"))
+        pictures.claim_picture(job, options.plot)
         with job.report.stage("read"):
-            model = stored.read_model(options.model)
-            spec = metric.of_stored(options.model, model.lineage, model.metric_arguments, options.metric)
-            source = reading.open_source(path, _selection(model, options.select))
-            features = _read_new_rows(job, source, model)
-            job.add_file(options.model, "model", data_sha256=model.lineage.data_sha256)
-        destination = Destination(job, output, features.rows, source)
+            model, spec = new_rows.read_model(job, model_path, options.metric)
+            with blaming(model_path):
+                _check_labels(model, labels)
+            source = reading.open_source(path, new_rows.selection_for(model, options.select))
+            new = new_rows.read_new_rows(job, source, model)
+        rows = new.features.rows
+        destination = Destination(job, output, rows, source)
+        colouring = None
+        if options.color and options.color not in _score_names(labels):
+            colouring = pictures.colouring_of_input(options.color, rows, source, job.report)
         parameters = model.lineage.parameters
-        job.report.absorb(parameters, {"data_sha256": features.sha256, "rows_have_ids": features.rows.ids is not None})
+        job.report.absorb(parameters, {"data_sha256": new.features.sha256, "rows_have_ids": rows.ids is not None})
 
         seed = options.common.seed_or(model.lineage.seed)
-        placed = place(features, model, spec, seed, job.report, assume_counts=options.select.assumes("counts"))
+        result = place(new, model, spec, seed, job.report, labels)
 
-        scores = {"novelty": arrow.from_numpy(placed.novelty), "far": arrow.from_numpy(placed.is_far)}
-        coordinates = Coordinates(placed.positions, features.rows, scores)
+        coordinates = Coordinates(result.placed.positions, rows, _scores(result, model, labels, job.report))
+        features = new.features if new.is_as_read else None
         destination.write(Results(coordinates, None, parameters, seed, options.key, features))
+        if options.plot:
+            old = model.rows or Rows(len(model.coordinates))
+            both = Coordinates(np.vstack([model.coordinates, coordinates.values]), followed_by(old, rows))
+            colouring = colouring or _colouring_of_scores(coordinates.scores, options.color, labels)
+            new_rows.draw_over_old(job, options.plot, both, colouring, seed)
+        job.report.note(landing.in_words(result.placed, model, labels))
         return job.finish(seed)
 
 
-def _selection(model: Model, select: SelectOptions) -> SelectOptions:
-    """Columns without names get the cut that the training rows had, unless the user chooses another."""
-    for word in ABOUT_DISTANCES:
-        if select.assumes(word):
-            raise UsageError(f"--assume {word} is only for --metric precomputed. Leave it out.")
-    training = model.lineage.options
-    if model.names is None:
-        return inherit(select, {name: training.get(name) for name in ("dims", "feature_type", "unpack_bits")})
-    # The model's names make the training rows' cut already, and it must not be made twice.
-    return replace(select, dims=None) if select.dims == training.get("dims") else select
+def _check_labels(model: Model, labels: list[str]) -> None:
+    for name in labels:
+        kept = list(model.rows_and_neighbors("--labels")[0].kept)
+        if name not in kept:
+            choice = f"Pass --labels one of: {offered(kept)}; or make" if kept else "Make"
+            raise DataError(f"has no kept column {name!r}. {choice} the model with `umapcli run --keep COL --model`.")
 
 
-def _read_new_rows(job: Job, source: Source, model: Model) -> Features:
-    job.use(source)
-    request = MatrixRequest(
-        accepts_pca=False,
-        selection=model.lineage.parameters["use"],
-        features=None if model.names_are_genes else model.names,
-    )
-    limits = runtime.limits()
-    with runtime.within(replace(limits, memory=min(limits.memory, READING_MEMORY))):
-        features = reading.read_features(source, reading.choose(source, request, job.report), request, job.report)
-    dataset.add_to_record(job, "input", features, source, request)
-    if features.selection.startswith("obsm/"):
-        job.report.warn(
-            f"The model was fitted on an embedding: {features.selection} must be in the training file's basis."
+def _score_names(labels: list[str]) -> list[str]:
+    """In the order of the output."""
+    of_labels = [f"{name}_{ending}" for name in labels for ending in ("predicted", "confidence")]
+    return ["novelty", "far", "nearest_id", *of_labels]
+
+
+def _scores(result: Transformed, model: Model, labels: list[str], report: Report) -> dict[str, Column]:
+    placed = result.placed
+    if model.rows is None:
+        report.note(f"The model has format 1, without ids, so nearest_id is empty. {MAKE_A_NEW_MODEL}")
+        nearest = arrow.from_codes(np.full(len(placed.nearest), -1))
+    else:
+        nearest = model.rows.ids_or_numbers().take(arrow.from_codes(placed.nearest))
+    columns = [arrow.from_numpy(placed.novelty), arrow.from_numpy(placed.is_far), nearest]
+    for predicted in result.labels.values():
+        columns += [predicted.values, arrow.from_numpy(predicted.confidences)]
+    return dict(zip(_score_names(labels), columns, strict=True))
+
+
+def _colouring_of_scores(scores: dict[str, Column], name: str | None, labels: list[str]) -> Colouring:
+    if name is None and not labels:
+        return Colouring(
+            "new rows", categories.Categories(arrow.to_mask(scores["far"]).astype(np.int64), ["familiar", "far"])
         )
-    return features
+    name = name or f"{labels[0]}_predicted"
+    kind = {"predicted": "categorical", "confidence": "continuous"}.get(name.rpartition("_")[2], "auto")
+    return pictures.colouring_by(name, FoundColumn(scores[name]), kind)

@@ -25,11 +25,12 @@ MODULES = {
     "layout": "layout",
     "cluster": "cluster",
     "transform": "transform",
+    "update": "update",
     "sweep": "sweep",
 }
 # Of the options that a config does not take from a record, a rerun needs these. None names a file to write.
 NEEDED_AGAIN = {"data", "plan", "shard", "key", "color", "no_graph"}
-OUTPUT_OPTIONS = ("output", "graph", "model", "plot", "summary")
+OUTPUT_OPTIONS = ("output", "graph", "model", "new_model", "plot", "summary")
 TAKE_SEVERAL_INPUTS = ("run", "graph", "plan", "merge", "sweep")
 
 
@@ -150,7 +151,7 @@ class Rerun:
 
 def _options_to_repeat(stage: Record) -> JsonDict:
     left_out = NOT_INHERITED - NEEDED_AGAIN
-    if stage.content["command"] == "transform":  # which reads its model
+    if stage.content["command"] in ("transform", "update"):  # which read their model
         left_out -= {"model"}
     if not _has_main_output(stage.content):
         left_out |= {"key"}

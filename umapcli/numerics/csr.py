@@ -35,6 +35,18 @@ class Csr(NamedTuple):
         entries = slice(indptr[0], indptr[-1])
         return Csr(indptr - indptr[0], self.indices[entries], self.data[entries])
 
+    def take(self, rows: NDArray[np.integer]) -> "Csr":
+        starts = self.indptr[rows]
+        lengths = self.indptr[rows + 1] - starts
+        indptr = offsets(lengths)
+        entries = (starts - indptr[:-1]).repeat(lengths) + np.arange(indptr[-1])
+        return Csr(indptr, self.indices[entries], self.data[entries])
+
+    def row_totals(self) -> NDArray[np.float32]:
+        totals = np.empty(len(self.indptr) - 1, np.float32)
+        _add_rows.over(len(totals), self, totals, grain=MIN_ROWS_PER_TASK)
+        return totals
+
     def to_scipy(self, n_columns: int | None = None) -> SparseMatrix:
         """Square unless told otherwise. Shares the indices and the values."""
         import scipy.sparse
@@ -76,6 +88,15 @@ def scatter_columns(chunk: Csr, offset: int, cursors: NDArray[np.int64], out: Cs
     """
     grain = max(len(cursors) // parallel.thread_count(), MIN_ROWS_PER_TASK)
     _scatter_columns.over(len(cursors), chunk, offset, cursors, out, grain=grain)
+
+
+@kernel
+def _add_rows(matrix: Csr, totals: F32, first: int, last: int) -> None:
+    for row in range(first, last):
+        total = 0.0
+        for at in range(matrix.indptr[row], matrix.indptr[row + 1]):
+            total += matrix.data[at]
+        totals[row] = total
 
 
 @kernel

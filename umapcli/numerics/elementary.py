@@ -1,5 +1,7 @@
 """Logarithms, powers and hashes from plain arithmetic: libm's and numpy's last bits differ between machines."""
 
+from collections.abc import Callable
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -116,9 +118,24 @@ def _log(values: F32, out: F32, first: int, last: int) -> None:
         store_some(out, at, last - at, logarithms)
 
 
+@kernel
+def _exp(values: F32, out: F32, first: int, last: int) -> None:
+    for at in range(first, last, WIDTH):
+        store_some(out, at, last - at, exp2(load_some(values, at, last - at, WIDTH) * (1 / LN2)))
+
+
 def log(values: NDArray) -> NDArray[np.float32]:
     """The natural logarithm, with the same bits on every machine."""
+    return _of_each(_log.over, values)
+
+
+def exp(values: NDArray) -> NDArray[np.float32]:
+    """With the same bits on every machine."""
+    return _of_each(_exp.over, values)
+
+
+def _of_each(run: Callable[..., object], values: NDArray) -> NDArray[np.float32]:
     flat = np.ascontiguousarray(values, np.float32).reshape(-1)
     out = np.empty_like(flat)
-    _log.over(len(flat), flat, out, grain=VALUES_PER_TASK)
+    run(len(flat), flat, out, grain=VALUES_PER_TASK)
     return out.reshape(np.shape(values))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from umapcli.numerics import storage
+from umapcli.numerics import csr, storage
 from umapcli.numerics.csr import Csr
 from umapcli.numerics.grouping import offsets
 from umapcli.numerics.jit import I32, I64, kernel
@@ -31,6 +31,16 @@ def stacked(blocks: list[Block]) -> Matrix:
     for position in range(len(blocks)):
         blocks[position] = blocks[position]._replace(matrix=storage.as_sparse(blocks[position].matrix))
     return _stacked_sparse(blocks)
+
+
+def one_below_other(upper: Matrix, lower: Matrix) -> Matrix:
+    """For two of one type and width."""
+    if not isinstance(upper, np.ndarray):
+        return csr.stacked([Csr.of(upper), Csr.of(lower)]).to_scipy(upper.shape[1])
+    whole = storage.allocate((len(upper) + len(lower), upper.shape[1]), upper.dtype)
+    storage.copy_rows(upper, whole)
+    storage.copy_rows(lower, whole[len(upper) :])
+    return whole
 
 
 def take_rows(matrix: Matrix, rows: NDArray[np.integer]) -> Matrix:

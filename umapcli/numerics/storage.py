@@ -126,6 +126,11 @@ def map_rows(function: Callable[[NDArray], NDArray], matrix: Matrix) -> NDArray:
     return out
 
 
+def copy_rows(rows: NDArray, into: NDArray) -> None:
+    """To the start of `into`, on all threads."""
+    each_row_block(lambda block: np.copyto(into[block], rows[block]), rows)
+
+
 def as_sparse(matrix: Matrix) -> SparseMatrix:
     """A dense matrix becomes float32 CSR, block by block."""
     import scipy.sparse

@@ -77,7 +77,7 @@ class EmbeddingOptions(Options):
 class RunOptions(Options):
     embedding: EmbeddingOptions
     graph: Annotated[Path | None, Option("Files", "Where to write the graph, or to reuse it from.", "PATH")] = None
-    model: Annotated[Path | None, Option("Files", "Also write a model for `transform`.", "PATH")] = None
+    model: Annotated[Path | None, Option("Files", "Also write a model for `transform` and `update`.", "PATH")] = None
     plot: Annotated[Path | None, Option("Files", "Also draw the layout: .png, .svg, .pdf or .html.", "PATH")] = None
     color: Annotated[str | None, Option("Files", "Colour that picture by this column or gene.", "COL")] = None
     summary: SummaryFile = None
@@ -159,14 +159,44 @@ class MergeOptions(Options):
 
 
 @dataclass(frozen=True, kw_only=True)
-class TransformOptions(Options):
-    model: Annotated[Path | None, Option("Files", "The model that `run --model` wrote. Required.", "PATH")] = None
+class NewRowsOptions(Options):
+    model: Annotated[
+        Path | None, Option("Files", "The model that `run --model` or `update` wrote. Required.", "PATH")
+    ] = None
     metric: Annotated[
         str | None, Option("Graph", "The custom metric that the model was fitted with, if any.", "FILE.py:FUNC")
     ] = None
     select: SelectOptions
     key: ResultKey = None
+    plot: Annotated[
+        Path | None, Option("Files", "Also draw the new rows over the old: .png, .svg, .pdf or .html.", "PATH")
+    ] = None
+    color: Annotated[str | None, Option("Files", "Colour the new rows in it by this column or gene.", "COL")] = None
     common: CommonOptions
+
+    def check(self) -> None:
+        if self.color and not self.plot:
+            raise UsageError("--color needs --plot PATH.")
+
+    def require_model(self, command: str) -> Path:
+        if self.model is None:
+            raise UsageError(f"{command} needs --model M.npz, which `umapcli run --model M.npz` writes.")
+        return self.model
+
+
+@dataclass(frozen=True, kw_only=True)
+class TransformOptions(NewRowsOptions):
+    labels: Annotated[
+        str | None,
+        Option("Files", "Predict these columns, which the model kept, from each row's neighbours.", "COL,..."),
+    ] = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class UpdateOptions(NewRowsOptions):
+    new_model: Annotated[
+        Path | None, Option("Files", "Where to write the model of all rows, for next time.", "PATH")
+    ] = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -330,6 +360,7 @@ COMMAND_OPTIONS: dict[str, type[Options]] = {
     "layout": LayoutCommandOptions,
     "cluster": ClusterCommandOptions,
     "transform": TransformOptions,
+    "update": UpdateOptions,
     "plan": PlanOptions,
     "merge": MergeOptions,
     "batch": BatchOptions,

@@ -32,7 +32,7 @@ BY_FEATURES = "features"
 STDOUT = Path("-")
 # Where one run's files went and what its machine was like: a record does not hand these on as a config.
 NOT_INHERITED = {"output", "provenance", "graph", "no_graph", "model", "plot", "color", "data", "plan", "shard", "key"}
-NOT_INHERITED |= {"summary", "force", "config", "threads", "max_memory", "tmp_dir", "quiet", "verbose"}
+NOT_INHERITED |= {"new_model", "summary", "force", "config", "threads", "max_memory", "tmp_dir", "quiet", "verbose"}
 
 NEIGHBORS_FLAGS = ("-k", "--n-neighbors")
 OUTPUT_FLAGS = ("-o", "--output")

@@ -53,7 +53,7 @@ class ColouredClasses(NamedTuple):
         return self.n_coloured > MAX_UNNUMBERED
 
 
-def colour_classes(categories: Categories, points: NDArray) -> ColouredClasses:
+def colour_classes(categories: Categories, points: NDArray, missing: str) -> ColouredClasses:
     sizes = np.bincount(categories.codes + 1, minlength=len(categories.names) + 1)[1:]
     n_present = int(np.count_nonzero(sizes))
     n_coloured = min(MAX_COLOURED_CLASSES, n_present)
@@ -67,7 +67,7 @@ def colour_classes(categories: Categories, points: NDArray) -> ColouredClasses:
     colours = _distinct_from_neighbours(cores)
     if (codes == n_coloured).any():
         n_rare = n_present - n_coloured
-        names.append(f"({n_rare:,} rarer values)" if n_rare else "(missing)")
+        names.append(f"({n_rare:,} rarer values)" if n_rare else missing)
         colours.append(GREY)
     return ColouredClasses(codes=codes, names=names, colours=colours, cores=cores, core_radii=radii)
 

@@ -127,12 +127,13 @@ def _layers(colouring: Colouring | None, points: NDArray, shown: NDArray) -> lis
     if colouring is None:
         return [Layer(np.arange(len(shown)), marker={"color": colours.PLAIN}, legend={})]
     if isinstance(colouring.values, Categories):
-        return _class_layers(colours.colour_classes(colouring.values, points[:, :2]), shown)
+        return _class_layers(colours.colour_classes(colouring.values, points[:, :2], colouring.missing), shown)
     return _scale_layers(colouring.name, colouring.values, shown)
 
 
 def _class_layers(classes: colours.ColouredClasses, shown: NDArray) -> list[Layer]:
     largest_first = np.argsort(-np.bincount(classes.codes), kind="stable").tolist()
+    largest_first.sort(key=lambda code: code != classes.n_coloured)  # grey goes underneath
     codes = classes.codes[shown]
     return [
         Layer(

@@ -29,6 +29,7 @@ UNDRAWABLE = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]
 class Colouring(NamedTuple):
     name: str
     values: Categories | NDArray[np.float64]
+    missing: str = "(missing)"  # what the rows without a class are called
 
 
 class Picture(NamedTuple):

@@ -40,7 +40,7 @@ def colour_points(points: NDArray, colouring: Colouring | None) -> PointColours:
         return PointColours(np.arange(len(points)), _as_bytes([colours.PLAIN]).repeat(len(points), axis=0))
     values = colouring.values
     if isinstance(values, Categories):
-        classes = colours.colour_classes(values, points)
+        classes = colours.colour_classes(values, points, colouring.missing)
         order = colours.order_by_class(classes)
         rgba = _as_bytes(classes.colours).take(classes.codes[order], axis=0)
         return PointColours(order, rgba, colouring.name, classes=classes)

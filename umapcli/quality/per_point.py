@@ -11,7 +11,7 @@ from umapcli.numerics.grouping import majority, row_numbers
 from umapcli.quality.geometry import Geometry, MetricGeometry, Nearest
 from umapcli.quality.islands import Islands
 from umapcli.quality.labels import agreement
-from umapcli.stages.transform.novelty import mean_finite, novelty
+from umapcli.stages.transform.novelty import mean_finite, scores_of
 
 STABILITY_NEIGHBORS = 15
 # Rows are still together if they are within this share of the layout's root-mean-square radius.
@@ -32,7 +32,7 @@ def row_scores(data: Geometry, layout: Geometry, k: int, islands: Islands, class
     is_kept = data.between(rows, drawn.indices) <= true.distances[:, -1:]
     scores = {
         "neighbors_kept": is_kept.mean(axis=1),
-        "outlier_score": novelty(true.indices, true.distances, mean_finite(true.distances)),
+        "outlier_score": scores_of(true.indices, true.distances, mean_finite(true.distances)).novelty,
     }
     suggested = None
     if classes:

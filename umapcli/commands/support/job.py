@@ -2,8 +2,9 @@
 
 import contextvars
 import copy
+import itertools
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -23,6 +24,9 @@ from umapcli.options.declaring import Options
 from umapcli.options.groups import STDOUT, CommonOptions
 from umapcli.report import Display, Report, listed
 from umapcli.types import JsonDict
+
+# A record holds its parents, and theirs. After so many stages it starts afresh, or JSON would nest too deep.
+MAX_CHAIN = 120
 
 Writer = Callable[[Path], object]
 
@@ -89,12 +93,17 @@ class Job:
     def add_input(self, path: Path, option: str, **facts: object) -> None:
         self.files["inputs"].append(provenance.file_entry(path, option, self._anchor, **facts))
 
-    def add_file(self, path: Path, option: str, **facts: object) -> Record | None:
+    def add_file(self, path: Path, option: str, digest: str | None = None, **facts: object) -> Record | None:
         """An input that is known by its bytes. The record that tells how it was made becomes a parent."""
-        digest = digests.of_file(path)
+        digest = digest or digests.of_file(path)
         self.add_input(path, option, sha256=digest, **facts)
-        for record in records.near(path):
-            if record.has_output(digest):
+        candidates: Iterable[Record] = records.near(path)
+        if self.command == "update":
+            candidates = itertools.chain(
+                candidates, records.mentioning(digest, [path.parent, self._anchor.parent, Path()])
+            )
+        for record in candidates:
+            if record.has_output(digest) and len(list(record.chain())) < MAX_CHAIN:
                 parent = provenance.rebased(record, self._anchor)
                 if parent not in self.files["parents"]:
                     self.files["parents"].append(parent)
@@ -125,6 +134,7 @@ class Job:
 
     def write_record(self, seed: int) -> JsonDict:
         self._catch_up()
+        self.files["inputs"].sort(key=lambda entry: entry["option"] == "model")
         self.files["outputs"].sort(key=lambda entry: entry["option"] != "output")
         seconds = time.perf_counter() - self.began
         record = provenance.record_of(self.command, seed, self.options, self.files, self.report, seconds)

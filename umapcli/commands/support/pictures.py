@@ -5,6 +5,7 @@ from pathlib import Path
 from umapcli import plotting
 from umapcli.artifacts import CLUSTER, Clusters, Rows
 from umapcli.columns import categories
+from umapcli.commands.support.job import Job
 from umapcli.commands.support.joins import FoundColumn, JoinedFile, find_column
 from umapcli.errors import UsageError
 from umapcli.io import coordinates
@@ -18,6 +19,12 @@ def check_picture_path(path: Path, option: str) -> str:
     """Returns its suffix."""
     coordinates.check_suffix(path, plotting.SUFFIXES, option)
     return path.suffix.lower()
+
+
+def claim_picture(job: Job, path: Path | None) -> None:
+    if path:
+        check_picture_path(path, "--plot")
+        job.claim(path, "--plot")
 
 
 def colouring_by(name: str, found: FoundColumn, kind: str = "auto") -> Colouring:

@@ -47,7 +47,9 @@ class RecordedData(NamedTuple):
 
     @classmethod
     def of(cls, record: Record) -> "RecordedData | None":
-        """None if no stage of the record has read the data itself."""
+        """None if no stage of the record has read all the data itself."""
+        if record.content["command"] == "update":
+            return None
         digest = record.content["diagnostics"].get("data_sha256")
         for stage in record.chain():
             for entry in stage.content["inputs"]:

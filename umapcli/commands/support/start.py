@@ -2,13 +2,17 @@
 
 from pathlib import Path
 
-from umapcli.artifacts import Graph
+import numpy as np
+
+from umapcli.artifacts import Graph, Rows
 from umapcli.commands.support.coordinates_file import open_coordinates
 from umapcli.commands.support.job import Job
 from umapcli.errors import InputError
 from umapcli.io.joining import matching
 from umapcli.options.reading import ReadOptions
 from umapcli.pipeline import Start
+from umapcli.report import counted
+from umapcli.stages.layout.filling import filled_in
 from umapcli.types import JsonDict
 
 MAX_DIFFERENCES_SHOWN = 3
@@ -19,21 +23,40 @@ def read_start(job: Job, graph: Graph, path: Path, n_components: int | None, rea
         file = open_coordinates(path, None, job.report, read=read)
         found = file.coordinates
         job.add_file(path, "init", shape=list(found.values.shape))
-        places = matching.locate(graph.rows, found.rows, path, "the graph")
+        places = _places_of(graph.rows, found.rows, path)
     n_dimensions = found.values.shape[1]
     if n_components not in (None, n_dimensions):
         raise InputError(
             f"{path}: has {n_dimensions} dimensions, but --n-components is {n_components}. Leave that option out."
         )
     values = found.values if places is None else found.values[places]
-    if file.record is None:
-        return Start(values)
-    record = file.record.content
-    _check_origin(path, record, graph, is_matched_by_id=graph.rows.ids is not None and found.rows.ids is not None)
-    if record["command"] != "init":
+    record = file.record and file.record.content
+    if record:
+        _check_origin(path, record, graph, is_matched_by_id=graph.rows.ids is not None and found.rows.ids is not None)
+    if places is not None and len(lacking := np.flatnonzero(places < 0).astype(np.int32)):
+        job.report.note(
+            f"{path} lacks {counted(len(lacking), 'row')} of {len(places):,}, which start at their neighbours."
+        )
+        values = filled_in(graph.edges, np.ascontiguousarray(values, np.float32), lacking)
+    if not record or record["command"] != "init":
         return Start(values)
     job.report.absorb({}, {kind: record["diagnostics"].get(kind, []) for kind in ("notes", "warnings")})
     return Start(values, record["parameters"].get("init", "file"))
+
+
+def _places_of(wanted: Rows, offered: Rows, path: Path) -> matching.Places:
+    """-1 for a row that the file lacks. Only ids can tell which those are."""
+    try:
+        return matching.locate(wanted, offered, path, "the graph")
+    except InputError:
+        if wanted.ids is None or (offered.ids is None and offered.numbers is None):
+            raise
+        from umapcli.io.joining import ids
+
+        places = ids.find(wanted.ids, offered.ids_or_numbers())
+        if (places == ids.MISSING).all() or ids.has_repeats(wanted.ids) or ids.has_repeats(offered.ids_or_numbers()):
+            raise
+        return places
 
 
 def _check_origin(path: Path, record: JsonDict, graph: Graph, is_matched_by_id: bool) -> None:

@@ -3,6 +3,7 @@
 import json
 import os
 import stat
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -41,6 +42,16 @@ def near(path: Path, *others: Path | None) -> list[Record]:
         with suppress(InputError):
             found.append(read(candidate))
     return found
+
+
+def mentioning(sha256: str, folders: Iterable[Path]) -> Iterator[Record]:
+    """The records in those folders that hold a digest. A model's is named after coordinates, and not after it."""
+    for folder in dict.fromkeys(map(os.path.realpath, folders)):
+        for path in sorted(Path(folder).glob("*.json")):
+            with suppress(OSError, InputError):
+                is_small = path.is_file() and path.stat().st_size <= MAX_RECORD_MEGABYTES << 20
+                if is_small and sha256.encode() in path.read_bytes():
+                    yield read(path)
 
 
 def _load(path: Path) -> JsonDict:

@@ -138,7 +138,8 @@ class Samples(Source):
         n_rows, width = features.matrix.shape
         line = f"Joined {len(self.parts):,} samples ({listed(self.parts, NAMES_SHOWN)}): {n_rows:,} x {width:,}."
         if left_out:
-            line += f" Left out, as not once in each: {counted(len(left_out), 'feature')} ({listed(left_out, NAMES_SHOWN)})."
+            count = counted(len(left_out), "feature")
+            line += f" Left out, as not once in each: {count} ({listed(left_out, NAMES_SHOWN)})."
         report.note(line)
         n_renamed = self._joined_ids.n_renamed
         if n_renamed:

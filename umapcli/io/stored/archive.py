@@ -35,21 +35,27 @@ from umapcli.stages.neighbors.cells import Cells
 from umapcli.stages.neighbors.join import Join, Sample
 from umapcli.stages.neighbors.plan import Candidates, SearchPlan, Shard, SharedPlan
 from umapcli.stages.prepare.recipes import Preparation
+from umapcli.stages.transform.basis import Loadings
+from umapcli.stages.transform.excess import Profile
 from umapcli.stages.transform.model import Model
 from umapcli.types import JsonDict
 
-FORMAT_VERSION = 1
+# The version that is written, of each type that has had more than one, and the fields that came with its second.
+FORMAT_VERSIONS = {"Model": 2}
+LATER_FIELDS = {"Model": ("far_distance", "rows", "neighbors", "profile", "loadings")}
 # These names, and those of the types' fields, are the format. To change one, raise the version and migrate.
 TYPES: dict[str, type] = {
     "Conditioning": Conditioning,
     "Csr": Csr,
     "Graph": Graph,
     "Lineage": Lineage,
+    "Loadings": Loadings,
     "Model": Model,
     "Neighbors": Neighbors,
     "Outline": CoarseStructure,
     "Partition": Cells,
     "Preparation": Preparation,
+    "Profile": Profile,
     "Projection": Projection,
     "Rows": Rows,
     "Space": FittedMetric,
@@ -86,10 +92,11 @@ FIRST_NAME_BYTES = 64
 def write(path: Path, artifact: object, extras: Mapping[str, NDArray] | None = None) -> None:
     """`extras` are further members, or take the place of the artifact's own."""
     arrays: dict[str, NDArray] = {}
-    manifest = {"format_version": FORMAT_VERSION, **_pack(artifact, "", arrays)}
+    version = FORMAT_VERSIONS.get(TYPE_NAMES[type(artifact)], 1)
+    manifest = {"format_version": version, **_pack(artifact, "", arrays)}
     header = {
         MANIFEST: np.frombuffer(json.dumps(manifest).encode(), np.uint8),
-        VERSION_MEMBER: np.array(FORMAT_VERSION),
+        VERSION_MEMBER: np.array(version),
     }
     members.write_all(path, {**header, **arrays, **(extras or {})})
 
@@ -126,10 +133,13 @@ def _read_manifest(path: Path, archive: zipfile.ZipFile) -> JsonDict:
     manifest = json.loads(_as_bytes(members.read(archive, MANIFEST), MANIFEST).tobytes())
     version = manifest["format_version"]
     check_integer(version, "format_version", lowest=1)
-    if version > FORMAT_VERSION:
+    require(isinstance(manifest["type"], str), "type")
+    if version > FORMAT_VERSIONS.get(manifest["type"], 1):
         raise InputError(f"{path}: has format version {version}, newer than this release reads. Upgrade umapcli.")
     check_equal(members.read(archive, VERSION_MEMBER), VERSION_MEMBER, np.array(version))
-    require(isinstance(manifest["type"], str), "type")
+    if version == 1:
+        for field in LATER_FIELDS.get(manifest["type"], ()):
+            manifest["fields"].setdefault(field, {"value": None})
     return manifest
 
 

@@ -42,6 +42,8 @@ from umapcli.stages.neighbors.plan import Candidates, SearchPlan, Shard
 from umapcli.stages.neighbors.shortlist import whole_lanes
 from umapcli.stages.neighbors.sketch import SKETCH_WIDTH
 from umapcli.stages.prepare.recipes import Preparation
+from umapcli.stages.transform.basis import Loadings
+from umapcli.stages.transform.excess import Profile
 from umapcli.stages.transform.model import Model
 from umapcli.types import JsonDict, Matrix
 
@@ -115,6 +117,23 @@ def check_model(model: Model) -> None:
     check_finite(model.spacing, "spacing", np.float32, (n_rows,))
     check_positive(model.far_above, "far_above")
     _check_metric_source(model.lineage, model.metric, model.metric_arguments)
+    if model.rows is None:  # format 1
+        require(
+            all(part is None for part in (model.far_distance, model.neighbors, model.profile, model.loadings)), "rows"
+        )
+        return
+    _check_rows(model.rows)
+    require(model.rows.count == n_rows, "rows")
+    require(isinstance(model.far_distance, float) and 0 <= model.far_distance < np.inf, "far_distance")
+    _check_neighbors(model.neighbors, n_rows)
+    require(model.neighbors is not None and model.neighbors.k == model.lineage.parameters["n_neighbors"], "n_neighbors")
+    if model.profile is not None:
+        check_type(model.profile, "profile", Profile)
+        check_finite(model.profile.totals, "totals", np.float64, (model.n_features,))
+        check_finite(model.profile.excess, "excess", np.float32, (n_rows,))
+        check_positive(model.profile.far_above, "far_above")
+    if model.loadings is not None:
+        _check_loadings(model.loadings, model.n_features)
 
 
 def check_plan(plan: SearchPlan) -> None:
@@ -272,9 +291,7 @@ def _check_preparation(preparation: Preparation, n_features: int | None, n_prepa
     check_positive(preparation.cofactor, "cofactor")
     width = n_prepared
     if preparation.projection is not None:
-        check_type(preparation.projection, "projection", Projection)
-        check_finite(preparation.projection.axes, "axes", np.float32, (ANY, n_prepared))
-        check_finite(preparation.projection.offset, "offset", np.float32, (n_prepared,))
+        _check_projection(preparation.projection, ANY, n_prepared)
         width = len(preparation.projection.axes)
     if preparation.columns is None:
         require(n_features in (ANY, width), "n_features")
@@ -286,6 +303,22 @@ def _check_preparation(preparation: Preparation, n_features: int | None, n_prepa
     require(preparation.weights is not None or preparation.method not in ("tfidf", "scale"), "weights")
     _check_per_column(preparation.weights, "weights", width)
     _check_per_column(preparation.means, "means", width)
+
+
+def _check_loadings(loadings: Loadings, n_components: int) -> None:
+    check_type(loadings, "loadings", Loadings)
+    check_type(loadings.genes, "genes", list)
+    require(all(isinstance(name, str) for name in loadings.genes), "genes")
+    if loadings.row_total is not None:
+        check_positive(loadings.row_total, "row_total")
+    check_finite(loadings.ceilings, "ceilings", np.float32, (len(loadings.genes),))
+    _check_projection(loadings.projection, len(loadings.genes), n_components)
+
+
+def _check_projection(projection: Projection, n_columns: int | None, n_components: int) -> None:
+    check_type(projection, "projection", Projection)
+    check_finite(projection.axes, "axes", np.float32, (n_columns, n_components))
+    check_finite(projection.offset, "offset", np.float32, (n_components,))
 
 
 def _check_metric(metric: FittedMetric) -> None:

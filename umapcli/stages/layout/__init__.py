@@ -20,7 +20,7 @@ STRAY_SAMPLE = 50_000
 def lay_out(graph: Graph, start: NDArray[np.float32], options: LayoutOptions, seed: int, report: Report) -> Coordinates:
     """Rows with edges are optimised, rows without are set aside, and each copy shares its original's place."""
     n_dimensions = start.shape[1]
-    plan = plan_layout(graph, options, n_dimensions)
+    plan = plan_layout(len(graph.coarse.order), options, n_dimensions)
     report.parameters |= plan.parameters
     report.diagnostics["loss"] = []
     if plan.n_epochs == 0:

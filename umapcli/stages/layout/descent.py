@@ -26,12 +26,8 @@ NO_ROWS = np.empty((0, 0), np.float32)
 def with_spare_rows(rows: NDArray[np.float32]) -> NDArray[np.float32]:
     """In whole tiles, and with room for `gather` after them."""
     padded = storage.allocate((count_tiles(len(rows)) * TILE + GATHERED_COLUMNS, rows.shape[1]), np.float32)
-    _copy(rows, padded)
+    storage.copy_rows(rows, padded)
     return padded
-
-
-def _copy(rows: NDArray[np.float32], into: NDArray[np.float32]) -> None:
-    storage.each_row_block(lambda block: np.copyto(into[block], rows[block]), rows)
 
 
 class Descent:
@@ -48,15 +44,19 @@ class Descent:
         *,
         anchors: NDArray[np.float32] = NO_ROWS,
         sketch: NDArray[np.float32] = NO_ROWS,
+        fixed: NDArray[np.float32] = NO_ROWS,
     ) -> None:
-        """`anchors` and `sketch` must have spare rows."""
+        """`anchors` and `sketch` must have spare rows. Edges and negatives count the `fixed` vertices first."""
         n_tiles = count_tiles(len(start))
         self.n_steps = len(steps.pull)
         self.n_taken = 0
         self._steps = steps
         self._n_vertices = len(start)
         self.field = Field(
-            positions=storage.allocate((2 * n_tiles * TILE + GATHERED_COLUMNS, start.shape[1]), np.float32),
+            positions=storage.allocate(
+                (2 * (len(fixed) + n_tiles * TILE) + GATHERED_COLUMNS, start.shape[1]), np.float32
+            ),
+            n_fixed=len(fixed),
             anchors=anchors,
             ties=ties,
             negatives=negatives,
@@ -67,14 +67,16 @@ class Descent:
             tiles_per_task=min(max(n_tiles // MIN_TASKS, 1), MAX_TILES_PER_TASK),
         )
         for step in range(2):
-            _copy(start, self._positions_before(step))
+            storage.copy_rows(start, self._positions_before(step))
+            if len(fixed):
+                storage.copy_rows(fixed, self.field.positions[stepping.first_row_of(self.field, step) :])
 
     @property
     def positions(self) -> NDArray[np.float32]:
         return self._positions_before(self.n_taken)
 
     def _positions_before(self, step: int) -> NDArray[np.float32]:
-        first = stepping.first_row_of(self.field, step)
+        first = stepping.first_row_of(self.field, step) + self.field.n_fixed
         return self.field.positions[first : first + self._n_vertices]
 
     def step_until(self, stop: int) -> None:

@@ -74,6 +74,10 @@ def optimise(
     return descent.positions
 
 
+def n_coarse_steps(plan: LayoutPlan, n_vertices: int) -> int:
+    return math.ceil(plan.n_steps * min(max(FULLY_STEPPED / n_vertices, MIN_STEP_SHARE), 1))
+
+
 def _through_coarse_levels(
     positions: NDArray[np.float32], finest: _Stage, levels: list[Level], plan: LayoutPlan, rng: np.random.Generator
 ) -> NDArray[np.float32]:
@@ -86,7 +90,7 @@ def _through_coarse_levels(
         stages.append(_Stage(level, sketch, queue=level.parents.take(finer.queue[:COARSE_QUEUE])))
 
     for stage in reversed(stages[1:]):
-        n_steps = math.ceil(plan.n_steps * min(max(FULLY_STEPPED / len(positions), MIN_STEP_SHARE), 1))
+        n_steps = n_coarse_steps(plan, len(positions))
         descent = _begin(positions, stage, plan.schedule.coarse_steps(n_steps, plan.curve), plan, rng)
         descent.step_until(n_steps)
         positions = storage.take_rows(descent.positions, stage.level.parents)

@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from umapcli.artifacts import Graph
 from umapcli.options.groups import LayoutOptions
 from umapcli.options.values import flatten
 from umapcli.stages.layout.curve import Curve, in_layout_units, unit_curve
@@ -35,8 +34,7 @@ class LayoutPlan(NamedTuple):
         return flatten(self.options) | curve._asdict() | {"n_epochs": self.n_epochs} | knots
 
 
-def plan_layout(graph: Graph, options: LayoutOptions, n_dimensions: int) -> LayoutPlan:
-    n_distinct = len(graph.coarse.order)
+def plan_layout(n_distinct: int, options: LayoutOptions, n_dimensions: int) -> LayoutPlan:
     n_epochs = _resolve_epochs(options, n_distinct)
     schedule = Schedule.of(options, n_distinct, rate_share=ONE_DIMENSION_RATE if n_dimensions == 1 else 1)
     return LayoutPlan(options, n_epochs, unit_curve(options.min_dist, options.spread), schedule)

@@ -54,8 +54,9 @@ class Steps(NamedTuple):
 class Field(NamedTuple):
     """All that acts on the vertices."""
 
-    # (2 * padded vertices + spare, dimensions). Each step reads one half, and writes the other.
+    # (2 * (fixed + padded vertices) + spare, dimensions). Each step reads one half, and writes the other.
     positions: F32x2
+    n_fixed: int  # so many vertices come first in each half, and never move
     anchors: F32x2  # if not empty, the edges lead to these fixed points, and every tile meets the same negatives
     ties: Ties
     negatives: Negatives
@@ -78,7 +79,7 @@ class _Scratch(NamedTuple):
 @helper
 def first_row_of(field: Field, step: int) -> int:
     """Of the half that holds the positions before that step."""
-    return step % 2 * (len(field.ties.drawn) // SLOTS * TILE)
+    return step % 2 * (field.n_fixed + len(field.ties.drawn) // SLOTS * TILE)
 
 
 @helper
@@ -137,7 +138,7 @@ def _step_tile(field: Field, steps: Steps, step: int, tile: int, n_axes: int, sp
     tile_salt = mix(step_salt + tile) >> 1
     if step % DRAW_INTERVAL == 0:
         draw_edges(field.ties, tile, step_salt, space.slots)
-    old = first_row_of(field, step) + tile * TILE
+    old = first_row_of(field, step) + field.n_fixed + tile * TILE
     gather(field.positions, old, space.in_order, 0, n_axes, space.own)
     if len(field.sketch):
         _guide_tile(field, step, tile, tile_salt, steps.guide[step], n_axes, space)
@@ -161,7 +162,7 @@ def _step_tile(field: Field, steps: Steps, step: int, tile: int, n_axes: int, sp
         _pull_tile(field, steps, step, tile * SLOTS + (step * PULLS + n_pulled) % SLOTS, n_axes, space)
 
     # The half that is written still holds the positions before the old ones, which give the momentum.
-    new = first_row_of(field, step + 1) + tile * TILE
+    new = first_row_of(field, step + 1) + field.n_fixed + tile * TILE
     for lane in range(TILE):
         for axis in range(n_axes):
             put(space.others, lane * n_axes + axis, element(space.own, axis * TILE + lane))

@@ -6,6 +6,7 @@ join         the cell search of all rows among each other, which refinement fini
 finder       the nearest rows to given ones: a scan makes a shortlist, and rescore settles it
 cells        the index: k-means cells, whose members scan, sparse_scan or custom_scan compare with their visitors
 comparisons  what a scan computes for a pair, such as the product of its codes; offering puts that on the shortlists
+growing      adds rows to a finished search
 nndescent    candidates from pynndescent, in place of a scan
 precomputed  neighbours from distances that the user already has
 """

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from umapcli.errors import DataError
+from umapcli.numerics.grouping import row_numbers
 from umapcli.stages.metrics.families import MAXIMUM, Points
 from umapcli.stages.neighbors import cells
 from umapcli.stages.neighbors.cells import CellIndex
@@ -65,6 +66,23 @@ def best_of(
     return first_of(best, slice(None), count)
 
 
+def nearest_in(index: CellIndex, points: Points, queries: Matrix, salts: NDArray[np.int32], count: int) -> ScoredRows:
+    """For queries from outside, each with its salt."""
+    every_query = row_numbers(len(salts))
+    candidates = index.shortlist(queries, every_query, salts, shortlist_length(count)).rows()
+    return best_of(points, queries, every_query, salts, candidates, count)
+
+
+def nearest_exactly(points: Points, queries: Matrix, count: int) -> ScoredRows:
+    """Among all the points, on all threads."""
+    index = cells.build_index(points, cells.Cells.of_runs(row_numbers(points.rows.shape[0])))
+    salts = np.zeros(queries.shape[0], np.int32)
+    parts = cells.in_batches(
+        lambda batch: nearest_in(index, points, queries[batch], salts[batch], count), len(salts), points.words_per_row
+    )
+    return ScoredRows(*map(np.concatenate, zip(*parts, strict=True)))
+
+
 def first_of(best: Shortlist, queries: slice | NDArray[np.int32], count: int) -> ScoredRows:
     """Of lists with true scores."""
     shortened = best._replace(length=count)
@@ -98,7 +116,10 @@ class NeighborFinder:
 
     def exactly(self, members: NDArray[np.int32], rows: NDArray[np.int32]) -> ScoredRows:
         """Compare each row with every member."""
-        index = cells.build_index(self.points, cells.Cells.of_runs(members))
+        return self.through_each(cells.build_index(self.points, cells.Cells.of_runs(members)), rows)
+
+    def through_each(self, index: CellIndex, rows: NDArray[np.int32]) -> ScoredRows:
+        """`through`, on all threads."""
         return self._gathered(lambda batch: self.through(index, rows[batch]), len(rows))
 
     def among_each(self, rows: NDArray[np.int32], candidates: NDArray[np.int32]) -> ScoredRows:

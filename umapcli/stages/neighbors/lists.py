@@ -1,10 +1,11 @@
-"""Neighbour lists before anything is in them."""
+"""Neighbour lists, apart from what a search puts in them."""
 
 import numpy as np
 from numpy.typing import NDArray
 
 from umapcli.artifacts import Neighbors
 from umapcli.numerics import storage
+from umapcli.numerics.grouping import row_numbers
 from umapcli.report import Report, counted
 
 
@@ -27,3 +28,11 @@ def unfilled(own_rows: NDArray[np.int32], k: int) -> Neighbors:
 
     storage.each_row_block(clear, indices)
     return Neighbors(indices, distances)
+
+
+def fill_in_copies(neighbors: Neighbors, originals: NDArray[np.int32], voids: NDArray[np.int32]) -> None:
+    """Give each copy its original, and then the original's neighbours. Copies of a void row get no edges."""
+    is_copy = originals != row_numbers(len(originals))
+    copies = np.flatnonzero(is_copy & ~np.isin(originals, voids))
+    neighbors.indices[copies, 1:] = neighbors.indices[originals[copies], :-1]
+    neighbors.distances[copies, 1:] = neighbors.distances[originals[copies], :-1]

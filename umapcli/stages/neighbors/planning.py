@@ -45,7 +45,7 @@ class IndexedRows:
         return cls(plan, plan.metric.points(plan.metric.transform(prepared), metric.function))
 
 
-class _Triage(NamedTuple):
+class Triage(NamedTuple):
     """Which rows are searched."""
 
     salts: NDArray[np.int32]  # (n,)
@@ -65,7 +65,7 @@ def plan_search(
 ) -> IndexedRows:
     fitted = fit_metric(prepared.matrix, metric)
     points = fitted.points(fitted.transform(prepared.matrix), metric.function)
-    triage = _triage(points, fitted, target)
+    triage = triage_of(points, fitted, target)
     if metric.name == "mahalanobis" and not metric.arguments:
         _warn_if_equidistant(fitted, len(triage.members), report)
     k = clamp_k(options.n_neighbors, len(triage.originals), report)
@@ -95,13 +95,13 @@ def for_new_rows(indexed: IndexedRows, seed: int) -> Cells:
     return tuning.tune(indexed.finder, plan.join.cells.members, Aim(plan.recall), stage_rng(seed, "model")).join.cells
 
 
-def _triage(points: Points, fitted: FittedMetric, target: Target | None) -> _Triage:
+def triage_of(points: Points, fitted: FittedMetric, target: Target | None) -> Triage:
     row_hashes = duplicates.hash_rows(points)
     labels = None if target is None else np.unique(target.values, return_inverse=True)[1]
     originals = duplicates.originals(points, row_hashes.hashes, labels)
     is_original = originals == row_numbers(len(originals))
     is_void = row_hashes.is_zero & fitted.definition.zero_is_void
-    return _Triage(
+    return Triage(
         salts=row_hashes.salts,
         originals=originals,
         members=np.flatnonzero(is_original & ~is_void).astype(np.int32),

@@ -17,7 +17,7 @@ from umapcli.stages.metrics.fitted import MetricSpec
 from umapcli.stages.neighbors import cells, join, refinement
 from umapcli.stages.neighbors.finder import ScoredRows, first_of, recall_of, shortlist_length
 from umapcli.stages.neighbors.join import Share
-from umapcli.stages.neighbors.lists import unfilled
+from umapcli.stages.neighbors.lists import fill_in_copies, unfilled
 from umapcli.stages.neighbors.plan import Candidates, SearchPlan, Shard
 from umapcli.stages.neighbors.planning import IndexedRows
 from umapcli.stages.neighbors.shortlist import Shortlist, offer_scores
@@ -115,7 +115,7 @@ def _complete(plan: SearchPlan, points: Points, best: Shortlist, report: Report)
         }
     neighbors = _as_neighbors(plan, best)
     _report_recall(plan, neighbors, report)
-    _fill_in_copies(plan, neighbors)
+    fill_in_copies(neighbors, plan.coarse.originals, voids=plan.coarse.order[len(plan.join.cells.members) :])
     return neighbors
 
 
@@ -143,13 +143,3 @@ def _report_recall(plan: SearchPlan, neighbors: Neighbors, report: Report) -> No
             "Giving --recall raises the cap, the more the higher it is, and --knn exact lifts it."
         )
     report.diagnostics |= {"knn_recall": round(recall, 4), "knn_recall_sample": len(rows)}
-
-
-def _fill_in_copies(plan: SearchPlan, neighbors: Neighbors) -> None:
-    """Give each copy its original, and then the original's neighbours. Copies of a void row get no edges."""
-    originals = plan.coarse.originals
-    voids = plan.coarse.order[len(plan.join.cells.members) :]
-    is_copy = originals != row_numbers(len(originals))
-    copies = np.flatnonzero(is_copy & ~np.isin(originals, voids))
-    neighbors.indices[copies, 1:] = neighbors.indices[originals[copies], :-1]
-    neighbors.distances[copies, 1:] = neighbors.distances[originals[copies], :-1]

@@ -6,7 +6,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from umapcli.numerics.csr import Csr
-from umapcli.numerics.grouping import row_numbers
 from umapcli.options.groups import LayoutOptions
 from umapcli.options.values import inherit
 from umapcli.stages import stage_rng
@@ -17,8 +16,9 @@ from umapcli.stages.layout.descent import Descent, with_spare_rows
 from umapcli.stages.layout.forces import VOLLEY
 from umapcli.stages.layout.schedule import Schedule
 from umapcli.stages.metrics.fitted import MetricSpec
-from umapcli.stages.neighbors import cells, duplicates, finder
+from umapcli.stages.neighbors import cells, duplicates, finder, unfilled
 from umapcli.stages.transform import novelty
+from umapcli.stages.transform.excess import excess_of
 from umapcli.stages.transform.known_rows import KnownRows
 from umapcli.stages.transform.model import Model
 from umapcli.types import Matrix
@@ -34,17 +34,17 @@ class Placed(NamedTuple):
     positions: NDArray[np.float32]  # (n, d)
     novelty: NDArray[np.float32]  # (n,)
     is_far: NDArray[np.bool_]  # (n,)
+    nearest: NDArray[np.int32]  # (n,): a training row; -1 if it shares nothing with any
 
     @classmethod
     def empty(cls, n_rows: int, n_dimensions: int) -> "Placed":
         """With the novelty of training rows: none."""
         positions = np.empty((n_rows, n_dimensions), np.float32)
-        return cls(positions=positions, novelty=np.zeros(n_rows, np.float32), is_far=np.zeros(n_rows, bool))
+        return cls(positions, np.zeros(n_rows, np.float32), np.zeros(n_rows, bool), np.empty(n_rows, np.int32))
 
     def put(self, rows: slice | NDArray[np.int64], some: "Placed") -> None:
-        self.positions[rows] = some.positions
-        self.novelty[rows] = some.novelty
-        self.is_far[rows] = some.is_far
+        for whole, part in zip(self, some, strict=True):
+            whole[rows] = part
 
 
 class Nearest(NamedTuple):
@@ -60,7 +60,7 @@ class Placer:
     def __init__(self, model: Model, metric: MetricSpec, seed: int) -> None:
         parameters = model.lineage.parameters
         self.points = model.metric.points(model.points, metric.function)
-        self.far_distance = novelty.unusual_distance(model.spacing, model.cells.members)
+        self.limits = novelty.Limits.of(model)
         self._model = model
         self._seed = seed
         self._index = cells.build_index(self.points, model.cells)
@@ -77,10 +77,16 @@ class Placer:
         self._spare_anchors = with_spare_rows(self._anchors)
         self._aside = strays.line_beside(self._anchors, 1)[0]
 
-    def place(self, block: Matrix) -> Placed:
+    def place(self, block: Matrix) -> tuple[Placed, Nearest]:
         """For rows with the model's columns. One that equals a training row gets that row's coordinates."""
+        placed, nearest = self._place_points(self._model.points_of(block))
+        if profile := self._model.profile:
+            ratios = novelty.excess_ratios(excess_of(block, profile.totals), *nearest, profile)
+            placed.is_far[(ratios > profile.far_above) & (placed.novelty > 0)] = True
+        return placed, nearest
+
+    def _place_points(self, queries: Matrix) -> tuple[Placed, Nearest]:
         model = self._model
-        queries = model.metric.transform(model.preparation.apply(block))
         row_hashes = duplicates.hash_rows(self.points._replace(rows=queries))
         equal_rows = self._known_rows.find(queries, row_hashes.salts)
         is_known = equal_rows >= 0
@@ -89,26 +95,41 @@ class Placer:
 
         placed = Placed.empty(len(is_known), model.coordinates.shape[1])
         placed.positions[is_known] = model.coordinates[equal_rows[is_known]]
+        placed.nearest[:] = equal_rows
+        nearest = self._lists_of(equal_rows)
         unseen = np.flatnonzero(~is_known)
         if len(unseen):
             their_hashes = row_hashes._replace(hashes=row_hashes.hashes[unseen])
-            placed.put(unseen, self._place_unseen(queries[unseen], their_hashes))
-        return placed
+            some, (nearest.rows[unseen], nearest.distances[unseen]) = self._place_unseen(queries[unseen], their_hashes)
+            placed.put(unseen, some)
+        return placed, nearest
 
-    def _place_unseen(self, queries: Matrix, row_hashes: duplicates.RowHashes) -> Placed:
+    def _lists_of(self, training_rows: NDArray[np.int64]) -> Nearest:
+        """Each row itself, and then its neighbours if the model has them."""
+        lists = self._model.neighbors
+        width = self._k - 1
+        if lists is None:
+            own = unfilled(training_rows.astype(np.int32), width)
+            return Nearest(own.indices, own.distances)
+        return Nearest(lists.indices[training_rows, :width], lists.distances[training_rows, :width])
+
+    def _place_unseen(self, queries: Matrix, row_hashes: duplicates.RowHashes) -> tuple[Placed, Nearest]:
         nearest = self._search(queries, row_hashes)
         positions = self._settle(nearest, row_hashes.salts)
-        positions[np.isinf(nearest.distances[:, 0])] = self._aside
-        scores = novelty.novelty(nearest.rows, nearest.distances, self._model.spacing).astype(np.float32)
-        is_far = (scores > self._model.far_above) | (novelty.mean_finite(nearest.distances) > self.far_distance)
-        return Placed(positions=positions * self._spread, novelty=scores, is_far=is_far)
+        shares_nothing = np.isinf(nearest.distances[:, 0])
+        positions[shares_nothing] = self._aside
+        scores = novelty.scores_of(nearest.rows, nearest.distances, self._model.spacing)
+        placed = Placed(
+            positions=positions * self._spread,
+            novelty=scores.novelty.astype(np.float32),
+            is_far=self.limits.are_exceeded_by(scores),
+            nearest=np.where(shares_nothing, np.int32(-1), nearest.rows[:, 0]),
+        )
+        return placed, nearest
 
     def _search(self, queries: Matrix, row_hashes: duplicates.RowHashes) -> Nearest:
         metric = self._model.metric
-        salts = row_hashes.salts
-        every_query = row_numbers(len(salts))
-        candidates = self._index.shortlist(queries, every_query, salts, finder.shortlist_length(self._k - 1)).rows()
-        rows, scores = finder.best_of(self.points, queries, every_query, salts, candidates, self._k - 1)
+        rows, scores = finder.nearest_in(self._index, self.points, queries, row_hashes.salts, self._k - 1)
         distances = metric.distances(scores)
         if metric.definition.zero_is_void:
             distances[row_hashes.is_zero] = np.inf
