@@ -1,7 +1,7 @@
 """Time umapcli and its peers as whole processes, in turn. Run it with nothing else running:
 
-    uv run --group bench python benchmarks/run.py [layouts] [graphs] [features] [jobs] [groups] [releases]
-        [--only NAMES]
+    uv run --group bench python benchmarks/run.py [layouts] [graphs] [features] [jobs] [groups] [growth]
+        [releases] [--only NAMES]
 
 It needs GNU time, Debian's dataset-fashion-mnist, and micromamba for `words`. Pictures go to benchmarks/results.
 """
@@ -11,6 +11,7 @@ import argparse
 import features
 import graphs
 import groups
+import growth
 import jobs
 import layouts
 import releases
@@ -23,6 +24,7 @@ SUITES = {
     "features": features,
     "jobs": jobs,
     "groups": groups,
+    "growth": growth,
     "releases": releases,
 }
 

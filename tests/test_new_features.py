@@ -14,7 +14,7 @@ from umapcli.errors import DataError
 from umapcli.io import stored
 from umapcli.report import Report
 from umapcli.stages.metrics.fitted import MetricSpec
-from umapcli.stages.transform import place
+from umapcli.stages.transform import NewRows, place
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -46,7 +46,7 @@ def cells(matrix, names=GENES):
 def place_in_memory(cli, matrix, names=GENES, **keywords):
     model = stored.read_model(cli.folder / "model.npz")
     features = Features(matrix, Rows(matrix.shape[0]), list(names), kind="expression")
-    return place(features, model, MetricSpec("euclidean", {}), model.lineage.seed, Report(), **keywords)
+    return place(NewRows(features, **keywords), model, MetricSpec("euclidean", {}), model.lineage.seed, Report()).placed
 
 
 @pytest.fixture

@@ -10,6 +10,7 @@ import pytest
 import scipy.io
 import scipy.sparse
 from cells import QUICK, annotated, counts, logged, words
+from helpers import normal
 from hypothesis import given
 from hypothesis import strategies as st
 

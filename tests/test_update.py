@@ -143,7 +143,7 @@ def test_ids_and_kept_columns_carry_on(cli):
     assert written.obs["umap_is_new"].sum() == 100
     scores = cli.json("evaluate", "all.parquet", "--data", write_table("both.parquet", values))
     assert "differs" not in cli.last.err
-    assert scores["rows"] == 400
+    assert scores["n_rows"] == 400
 
 
 def test_what_cannot_be_added_is_refused(cli):

@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from cells import QUICK
+from helpers import normal
 from sklearn.datasets import make_moons
 from sklearn.neighbors import NearestNeighbors
 

@@ -1,4 +1,4 @@
-"""The stages in order, from artifacts in memory to artifacts in memory. This is the only place that composes them.
+"""The stages in order, from artifacts in memory to artifacts in memory.
 
 Features -> prepare -> neighbors -> graph -> init -> layout -> Coordinates
                                           -> cluster -> Clusters

@@ -13,9 +13,6 @@ from umapcli.stages.layout import strays
 from umapcli.stages.layout.optimiser import optimise
 from umapcli.stages.layout.plan import plan_layout
 
-# The central rows of a picture are found among this many.
-STRAY_SAMPLE = 50_000
-
 
 def lay_out(graph: Graph, start: NDArray[np.float32], options: LayoutOptions, seed: int, report: Report) -> Coordinates:
     """Rows with edges are optimised, rows without are set aside, and each copy shares its original's place."""
@@ -32,7 +29,7 @@ def lay_out(graph: Graph, start: NDArray[np.float32], options: LayoutOptions, se
     isolated = positions[adjacency.n_joined :]
     if len(joined):
         joined[:] = optimise(graph, start, plan, seed, report)
-        strays.draw_in(joined, sample=joined[evenly_spaced(len(joined), STRAY_SAMPLE)])
+        strays.draw_in(joined, among=joined)
     if len(isolated):
         isolated[:] = strays.line_beside(joined, len(isolated))
 

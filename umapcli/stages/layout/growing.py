@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 
 from umapcli.numerics import coarsening
 from umapcli.numerics.csr import Csr
-from umapcli.numerics.grouping import evenly_spaced, group_by, group_means, offsets, row_numbers
+from umapcli.numerics.grouping import group_by, group_means, offsets, row_numbers
 from umapcli.options.groups import LayoutOptions
 from umapcli.stages import stage_rng
-from umapcli.stages.layout import STRAY_SAMPLE, sampling, strays
+from umapcli.stages.layout import sampling, strays
 from umapcli.stages.layout.descent import Descent
 from umapcli.stages.layout.filling import filled_in
 from umapcli.stages.layout.optimiser import JITTER, n_coarse_steps
@@ -57,7 +57,7 @@ def lay_out_new(growth: Growth, options: LayoutOptions, seed: int) -> NDArray[np
             mover.sort_all(share_new=len(new) / len(values))
             np.multiply(mover.positions, spread, out=values, where=has_edges[:, None])
         placed = mover.positions[new]
-        strays.draw_in(placed, sample=mover.positions[evenly_spaced(len(values), STRAY_SAMPLE)])
+        strays.draw_in(placed, among=mover.positions)
         values[new] = placed * spread
     isolated = growth.is_new & ~has_edges
     if isolated.any():

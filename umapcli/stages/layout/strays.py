@@ -4,16 +4,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from umapcli.numerics import parallel
+from umapcli.numerics.grouping import evenly_spaced
 
+# The central rows of a picture are this share of a sample of this many.
 CENTRAL_SHARE = 0.99
+CENTRAL_SAMPLE = 50_000
 # Past the central rows by this share of their extent, positions are compressed into as much again.
 FREE_MARGIN = 0.15
 # Rows without edges lie below the rest by this share of the picture's height.
 ASIDE_MARGIN = 0.15
 
 
-def draw_in(positions: NDArray[np.float32], sample: NDArray[np.float32]) -> None:
-    """Compress, in place and keeping their order, positions far outside the central rows of `sample`."""
+def draw_in(positions: NDArray[np.float32], among: NDArray[np.float32]) -> None:
+    """Compress, in place and keeping their order, positions far outside the central rows of those `among`."""
+    sample = among[evenly_spaced(len(among), CENTRAL_SAMPLE)]
     n_outer = int(len(sample) * (1 - CENTRAL_SHARE) / 2)
     if n_outer == 0:
         return

@@ -1,4 +1,4 @@
-"""Adding rows to a finished search. Only the new rows are searched for, and the old learn of them from their lists."""
+"""Adding rows to a finished search. The new rows are searched for, and the old learn of them from their lists."""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -21,6 +21,8 @@ from umapcli.stages.neighbors.shortlist import Shortlist, offer_scores
 
 # An old row may count a new one among its nearest without being among that one's, so new rows look this much further.
 REACH = 2
+# That still misses some. With more new rows than this share of the old, the old are searched for again.
+MAX_TOLD_SHARE = 0.4
 # The cells are made anew once a row's own has this many times their usual size, on average.
 MAX_CROWDING = 3
 
@@ -50,13 +52,15 @@ def grow(points: Points, metric: FittedMetric, old: Searched, options: GraphOpti
     storage.copy_rows(old.neighbors.indices, neighbors.indices[:, : old.neighbors.k])
     storage.copy_rows(old.neighbors.distances, neighbors.distances[:, : old.neighbors.k])
     if len(added):
-        added = grown.members[grown.members >= n_old]  # cell by cell, so that a batch shares its visits
-        found = replace(finder, k=REACH * k).through_each(cells.build_index(points, grown), added)
+        is_sought = (grown.members >= n_old) | (len(added) > MAX_TOLD_SHARE * n_old)
+        sought = grown.members[is_sought]  # cell by cell, so that a batch shares its visits
+        found = replace(finder, k=REACH * k).through_each(cells.build_index(points, grown), sought)
         distances = storage.map_rows(metric.distances, found.scores)
         rows = np.where(np.isfinite(distances), found.rows, np.int32(-1))
-        neighbors.indices[added, 1:] = rows[:, : k - 1]
-        neighbors.distances[added, 1:] = distances[:, : k - 1]
-        _tell_old_rows(neighbors, added, np.where(rows < n_old, rows, np.int32(-1)), distances, triage.salts)
+        neighbors.indices[sought, 1:] = rows[:, : k - 1]
+        neighbors.distances[sought, 1:] = distances[:, : k - 1]
+        if not is_sought.all():
+            _tell_old_rows(neighbors, sought, np.where(rows < n_old, rows, np.int32(-1)), distances, triage.salts)
     coarse = CoarseStructure(triage.originals, order=np.append(grown.members, triage.voids))
     fill_in_copies(neighbors, triage.originals, triage.voids)
     return Grown(grown, neighbors, coarse)

@@ -20,9 +20,9 @@ from umapcli.stages.transform.model import Model
 
 # For a row with no neighbours at all: finite, so that every format can hold it.
 MAX_NOVELTY = 1e6
-# Two measures each call this share of familiar rows far, on a sample of this many. With a profile, the excess is one of
-# the two, and novelty and distance together are the other.
+# The share of familiar rows that each measure calls far, on a sample of this many. Of counts, the excess tells most.
 UNUSUAL_SHARE = 0.01
+UNUSUAL_SHARE_BESIDE_EXCESS = 0.002
 CALIBRATION_ROWS = 100_000
 # On a regular grid every row's novelty is 1, and a hair more is not unusual.
 MIN_UNUSUAL_NOVELTY = 1.1
@@ -41,15 +41,14 @@ class Limits(NamedTuple):
 
     @classmethod
     def above(cls, familiar: Scores, has_profile: bool) -> "Limits":
-        ratio = _highest_usual(familiar.novelty[familiar.novelty < MAX_NOVELTY], has_profile)
-        return cls(max(ratio, MIN_UNUSUAL_NOVELTY), _highest_usual(familiar.distances, has_profile))
+        share = UNUSUAL_SHARE_BESIDE_EXCESS if has_profile else UNUSUAL_SHARE
+        ratio = _highest_usual(familiar.novelty[familiar.novelty < MAX_NOVELTY], share)
+        return cls(max(ratio, MIN_UNUSUAL_NOVELTY), _highest_usual(familiar.distances, share))
 
     @classmethod
     def of(cls, model: Model) -> "Limits":
         if model.far_distance is None:
-            return cls(
-                model.far_above, _highest_usual(model.spacing[_sample_of(model.cells.members)], has_profile=False)
-            )
+            return cls(model.far_above, _highest_usual(model.spacing[_sample_of(model.cells.members)]))
         return cls(model.far_above, model.far_distance)
 
     def are_exceeded_by(self, scores: Scores) -> NDArray[np.bool_]:
@@ -121,6 +120,5 @@ def _sample_of(rows: NDArray[np.int32]) -> NDArray[np.int32]:
     return rows[evenly_spaced(len(rows), CALIBRATION_ROWS)]
 
 
-def _highest_usual(values: NDArray[np.floating], has_profile: bool) -> float:
-    share = UNUSUAL_SHARE_WITH_PROFILE if has_profile else UNUSUAL_SHARE
+def _highest_usual(values: NDArray[np.floating], share: float = UNUSUAL_SHARE) -> float:
     return quantile(values, 1 - share) if len(values) else 0.0
