@@ -135,8 +135,26 @@ def test_another_files_components_give_way_to_the_references_loadings(cli, halve
         assert cli.json("verify", "placed.parquet.json", "--rerun")["ok"]
     transferred(cli, "old.h5ad")
     assert np.array_equal(axes_of("placed.parquet"), axes_of(fitted))
-    assert "computed from these rows alone" in cli.fails("transform", "new.h5ad", "--model", "m.npz", "--use", "X_pca")
+    assert "not in the model's basis" in cli.fails("transform", "new.h5ad", "--model", "m.npz", "--use", "X_pca")
     cli("update", "new.h5ad", "--model", "m.npz", out="all.parquet")
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore")
+def test_logarithms_of_another_total_are_rescaled_or_refused(cli, halves):
+    reference, query = with_own_pca(halves[0], "logged", total=1e4), with_own_pca(halves[1], "logged")
+    reference.write_h5ad("old.h5ad")
+    query[:, query.X.getnnz(axis=0) >= 10].copy().write_h5ad("new.h5ad")
+    cli("run", "old.h5ad", "--keep", "cell_type", "--model", "m.npz")
+    predicted = transferred(cli, "new.h5ad", "--labels", "cell_type")["cell_type_predicted"]
+    assert (predicted.to_numpy(str) == query.obs["cell_type"].to_numpy(str)).mean() > 0.85
+
+    reference[:, reference.var["highly_variable"]].copy().write_h5ad("cut.h5ad")
+    halves[1].write_h5ad("counts.h5ad")
+    cli("run", "cut.h5ad", "--model", "cut.npz")
+    assert "another total" in cli.fails("transform", "new.h5ad", "--model", "cut.npz")
+    for options in ((), ("--use", "X")):
+        assert "fitted on counts" in cli.fails("transform", "counts.h5ad", "--model", "cut.npz", *options)
 
 
 def test_components_of_another_pca_are_refused_and_those_of_one_are_not(cli):

@@ -61,7 +61,9 @@ def cells(cli):
 def test_every_format_is_written_the_same_each_time(cli, digits_file, suffix, start):
     options = ("--where", "digit=1,2", "--keep", "digit", "--n-epochs", 10)
     cli("run", digits_file, *options, "--plot", f"first.{suffix}", out="x.parquet")
-    again = cli("plot", "x.parquet", "--color", "digit", out=f"again.{suffix}").read_bytes()
+    again = cli(
+        "plot", "x.parquet", *(("--graph", "x.graph.npz") if suffix == "html" else ()), out=f"again.{suffix}"
+    ).read_bytes()
     assert again.startswith(start)
     assert again == Path(f"first.{suffix}").read_bytes()
 
@@ -157,6 +159,7 @@ def test_reading_options_are_for_the_coordinates_without_data(cli):
         (("data.npy", "--axes", "a,b"), "--axes"),
         (("cells.h5ad", "--axes", "a,b"), "--axes"),
         (("c.parquet", "--header", "no"), "--header"),
+        (("c.parquet", "--hover", "id"), "--hover"),
         (("c.parquet", "--data", "cells.h5ad"), "--data"),
         (("data.npy", "--data", "c.parquet", "--color", "umap_1", "--id", "id"), "--id"),
         (("c.parquet", "--color", "id", "--use", "X"), "--use"),
@@ -194,9 +197,7 @@ def test_a_missing_colour_is_refused_with_those_that_there_are(cli, cells):
 def test_labels_stay_text_and_77_all_appear(cli):
     names = MARKUP[:1] + MARKUP[2:] + [f"topic {number}" for number in range(74)]
     texts = svg_texts(cli("plot", coordinates(normal(770, 2), topic=names * 10), "--color", "topic", out="p.svg"))
-    entries = dict(text.split("  ", 1) for text in texts if "  " in text)
-    assert set(entries.values()) == set(names)
-    assert list(entries) == [str(number) for number in range(1, 78)]
+    assert set(names) <= set(texts)
 
 
 @pytest.mark.parametrize("values", [[f"\x00{number}" for number in range(10)] * 4, XY[:, 0]])
@@ -226,7 +227,7 @@ def test_importing_the_figure_leaves_logging_alone():
 
 
 def test_threads_draw_alike_and_leave_matplotlibs_settings_alone(tmp_path):
-    picture = plotting.Picture(Coordinates(XY, Rows(N)), None, "caption")
+    picture = plotting.Picture(Coordinates(XY, Rows(N)), [], "caption", {})
     paths = [tmp_path / f"{number}.svg" for number in range(4)]
     before = matplotlib.rcParams.copy()
     with ThreadPoolExecutor(len(paths)) as pool:
@@ -235,10 +236,8 @@ def test_threads_draw_alike_and_leave_matplotlibs_settings_alone(tmp_path):
     assert matplotlib.rcParams.find_all("font|svg|text|pdf") == before.find_all("font|svg|text|pdf")
 
 
-def test_the_page_has_no_button_that_uploads_it(cli):
-    page = cli("plot", coordinates(XY), out="p.html").read_text()
-    assert '"showSendToCloud": false' in page
-    assert "default-src 'none'" in page.partition("<script")[0]
+def test_the_page_states_its_policy_before_any_script(cli):
+    assert "default-src 'none'" in cli("plot", coordinates(XY), out="p.html").read_text().partition("<script")[0]
 
 
 def test_axes_may_be_numbered_in_brackets_and_odd_names_are_offered_first(cli):

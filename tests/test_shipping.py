@@ -69,7 +69,7 @@ def test_a_plain_install_embeds_and_draws_outside_the_checkout(cli, digits_file,
     shell("env/bin/umapcli plot installed.npy -o page.html", env=env)
     shell("env/bin/umapcli verify installed.npy.json", env=env)
     assert Path("picture.png").read_bytes().startswith(b"\x89PNG")
-    assert "plotly" in Path("page.html").read_text()
+    assert "webglRenderer" in Path("page.html").read_text()
     assert cli.record("installed.npy")["environment"]["versions"]["python"].startswith(version)
     assert Path("env/share/man/man1/umapcli-run.1").exists()
     assert Path(f"env/lib/python{version}/site-packages/umapcli/py.typed").exists()

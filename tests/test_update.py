@@ -146,6 +146,29 @@ def test_ids_and_kept_columns_carry_on(cli):
     assert scores["n_rows"] == 400
 
 
+def test_a_further_sample_is_named_like_the_others_and_keeps_its_classes(cli):
+    values, labels = blobs(450, d=4)
+    frame = pd.DataFrame(values, columns=list("wxyz")).assign(kind=labels)
+    frame[:150].to_parquet("a.parquet", index=False)
+    frame[150:300].to_parquet("b.parquet", index=False)
+    frame[300:].assign(kind=frame["kind"].where(frame.index != 449)).to_csv("c.csv", index=False)
+    cli("run", "a.parquet", "b.parquet", "--keep", "kind", "--model", "m.npz", out="ab.parquet")
+    table = pq.read_table(cli("update", "c.csv", "--model", "m.npz", out="all.parquet"))
+    assert table["id"][300].as_py() == "c_0"
+    assert table["sample"].to_pylist() == [*"a" * 150, *"b" * 150, *"c" * 150]
+    assert table["kind"].to_pylist() == [*labels[:-1], None]
+
+
+def test_the_estimator_refuses_known_ids_too(cli):
+    values, _ = blobs(300)
+    cli("run", write_table("a.parquet", values[:200]), "--model", "m.npz")
+    estimator = umapcli.UMAP.load("m.npz")
+    new = pd.DataFrame(values[200:], [f"row{number}" for number in range(200, 300)])
+    assert len(estimator.update(new).embedding_) == 300
+    with pytest.raises(ValueError, match="already has 100"):
+        estimator.update(new)
+
+
 def test_what_cannot_be_added_is_refused(cli):
     values, labels = blobs(400)
     cli("run", write_table("a.parquet", values[:300], batch=labels[:300] % 2), "--model", "m.npz")

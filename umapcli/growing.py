@@ -29,6 +29,8 @@ from umapcli.stages.transform.rows import followed_by
 GRAPH_PARAMETERS = ("recall", "local_connectivity", "set_op_mix_ratio")
 MEASURED_ROWS = 100_000
 DECIMALS = 4
+# Of the layout's radius. A small map that gains many rows must grow by more.
+MAX_USUAL_SHIFT = 0.1
 
 
 def check_can_grow(model: Model) -> Rows:
@@ -68,7 +70,9 @@ def update(model: Model, new: NewRows, metric: MetricSpec, seed: int, report: Re
     shift = _median_shift(model.coordinates, values)
     facts = {"n_new_rows": new.features.rows.count, "median_shift": shift, "data_sha256": lineage.data_sha256}
     report.absorb(lineage.parameters, facts | {"rows_have_ids": rows.ids is not None})
-    report.note(
+    if len(found.cells.members) == len(model.cells.members):
+        report.warn("Every new row equals one that the model has, or is empty. They may have been added before.")
+    (report.warn if shift > MAX_USUAL_SHIFT else report.note)(
         f"Added {counted(new.features.rows.count, 'row')} to {old_rows.count:,}, "
         f"which moved by a median of {shift:.1%} of the layout's radius."
     )

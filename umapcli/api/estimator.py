@@ -18,8 +18,10 @@ from umapcli import growing
 from umapcli.api import arguments
 from umapcli.api.calling import library_call
 from umapcli.api.parameters import PARAMETER_OF_OPTION, machine_options, parameters_of, run_options, target_of
+from umapcli.artifacts import Rows
 from umapcli.commands.support import dataset
 from umapcli.commands.support import metric as metric_files
+from umapcli.commands.update import check_ids
 from umapcli.dataset import Dataset
 from umapcli.errors import UsageError
 from umapcli.io import coordinates, reading, stored
@@ -176,6 +178,8 @@ class UMAP(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
             report = Report(display)
             model = self._require_model("update")
             new = self._as_new_rows(X, model, report)
+            if model.rows and model.rows.ids is not None:
+                new = new._replace(features=replace(new.features, rows=_named_by_index(X, model.rows)))
             metric = self._metric or self._restored_metric(model)
             self._model = growing.update(model, new, metric, self._seed_for_new_rows(model), report)
         self.embedding_ = self._model.coordinates.copy()
@@ -294,6 +298,15 @@ def _with_usable_names(frame: Any) -> Any:
         return frame.set_axis(range(frame.shape[1]), axis="columns")
     is_text = [isinstance(name, str) for name in frame.columns]
     return frame.rename(columns=str) if any(is_text) and not all(is_text) else frame
+
+
+def _named_by_index(X: Any, old: Rows) -> Rows:
+    """For a model whose rows have ids, as one from the command line may."""
+    if not arguments.is_instance(X, "pandas", "DataFrame") or arguments.is_instance(X.index, "pandas", "RangeIndex"):
+        raise UsageError(f"The model's rows go by {old.id_name!r}. Pass a data frame with the new rows' as its index.")
+    rows = Rows(len(X), old.id_name, arguments.as_column(X.index.to_series(), "X"))
+    check_ids(old, rows)
+    return rows
 
 
 def _apart_from(model: Model, matrix: Matrix) -> Model:

@@ -220,13 +220,13 @@ def inspect(
 
 @command(
     "Looking",
-    "plot cells.umap.parquet --data cells.h5ad --color CD3E -o cd3e.png",
-    "plot texts.umap.parquet --color topic -o texts.html",
+    "plot cells.umap.parquet --data cells.h5ad --color CD3E,MS4A1 --split condition -o genes.png",
+    "plot texts.umap.parquet --graph texts.umap.graph.npz -o texts.html",
 )
 def plot(source: CoordinatesFile, options: takes.PlotOptions, display: Display) -> None:
     """Draw coordinates as PNG, SVG, PDF, or an interactive HTML page that works offline.
 
-    A page shows at most 200,000 rows, and says so when it samples.
+    A page holds every row, up to 5 million, with names on the map, search, a lasso and each row's true neighbours.
     """
     from umapcli.commands.plot import plot
 

@@ -48,6 +48,14 @@ def from_codes(codes: NDArray) -> Column:
     return pa.chunked_array([with_nulls(from_numpy(np.maximum(codes, 0).astype(np.int32)).chunk(0), codes < 0)])
 
 
+def from_numbers(numbers: NDArray[np.float64]) -> Column:
+    """With null for NaN, and as integers if all are whole."""
+    known = np.nan_to_num(numbers)
+    are_whole = ((known == np.rint(known)) & (np.abs(known) < MAX_EXACT_FLOAT)).all()
+    values = from_numpy(known.astype(np.int64) if are_whole else numbers)
+    return pa.chunked_array([with_nulls(values.chunk(0), np.isnan(numbers))])
+
+
 def with_nulls(values: pa.Array, is_missing: NDArray[np.bool_]) -> pa.Array:
     if is_missing.shape != (len(values),):
         raise ValueError("a column's mask does not fit its values")

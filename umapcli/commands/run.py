@@ -16,6 +16,7 @@ from umapcli.commands.support import clusters, dataset, metric, pictures
 from umapcli.commands.support.destination import Destination, check_output, is_h5ad
 from umapcli.commands.support.job import Job, default_path
 from umapcli.commands.support.joins import JoinedFile
+from umapcli.commands.support.pictures import Preprocessed
 from umapcli.commands.support.start import read_start
 from umapcli.errors import InputError
 from umapcli.io import coordinates, stored
@@ -27,7 +28,7 @@ from umapcli.options.commands import RunOptions
 from umapcli.options.groups import STDOUT
 from umapcli.options.values import flatten
 from umapcli.pipeline import Embedding, Keepable, Pipeline, Start, find_clusters
-from umapcli.report import Display
+from umapcli.report import Display, Report
 from umapcli.stages.cluster.naming import Measurements
 from umapcli.stages.metrics.fitted import MetricSpec
 from umapcli.stages.transform.model import Model
@@ -71,14 +72,16 @@ def run_on(inputs: Inputs, options: RunOptions, display: Display, default_output
         found = dataset.read(job, inputs.data, shaping.data, inputs.metric, shaping.init.n_dimensions, inputs.columns)
         rows = found.dataset.features.rows
         fills_anndata = inputs.is_annotated or bool(output and is_h5ad(output))
-        pipeline = Pipeline(found.dataset, job.report, _to_keep(options, fills_anndata))
+        pipeline = Pipeline(found.dataset, job.report, _to_keep(options, fills_anndata, rows.count))
         if options.model or shaping.init.init == "pca":
             pipeline.require_rows("--model" if options.model else "--init pca")
         destination = Destination(job, output, rows, found.source) if output else None
         evidence = clusters.evidence_for(job, shaping.clustering.name_by, rows, _naming_data(found))
-        colouring = None
-        if options.plot and not _colours_by_cluster(options):
-            colouring = pictures.colouring_of_input(options.color, rows, found.source, job.report)
+        pictures.check_size(options.plot, rows.count)
+        if options.color and not _colours_by_cluster(options):  # a mistyped name is refused before the work
+            pictures.colouring_of_input(
+                options.color, rows, found.source, Preprocessed(found.dataset.parameters), job.report
+            )
 
         _build_or_reuse_graph(job, pipeline, options, output, inputs.may_reuse_graph)
         embedding = pipeline.embed(shaping.init, shaping.layout, _given_start(job, pipeline, inputs, options))
@@ -93,7 +96,7 @@ def run_on(inputs: Inputs, options: RunOptions, display: Display, default_output
         if options.model:
             job.write(options.model, "model", partial(archive.write, artifact=_model_of(embedding, pipeline, found)))
         if options.plot:
-            _draw(job, options.plot, results, colouring)
+            pictures.draw(job, options.plot, _picture_of(results, found, options, job.report))
         return Outcome(results, job.finish(embedding.seed))
 
 
@@ -113,11 +116,13 @@ def _claim_outputs(job: Job, options: RunOptions, default_output: Path | None) -
     return output
 
 
-def _to_keep(options: RunOptions, fills_anndata: bool) -> set[Keepable]:
+def _to_keep(options: RunOptions, fills_anndata: bool, n_rows: int) -> set[Keepable]:
     shaping = options.embedding
     keep: set[Keepable] = {"neighbors", "prepared"} if fills_anndata else set()
     if options.model:
         keep |= {"prepared"} if shaping.data.prepare.integrate else {"index", "neighbors"}
+    if _shows_neighbors(options, n_rows):
+        keep.add("neighbors")
     if shaping.init.init == "pca":
         keep.add("prepared")
     return keep
@@ -198,10 +203,16 @@ def _given_start(job: Job, pipeline: Pipeline, inputs: Inputs, options: RunOptio
     return None if inputs.start is None else Start(inputs.start)
 
 
-def _draw(job: Job, path: Path, results: Results, colouring: plotting.Colouring | None) -> None:
-    """Without another colouring, clusters give one."""
-    if colouring is None and results.clusters:
-        colouring = pictures.colouring_of_clusters(results.clusters)
-    caption = plotting.caption_for(results.coordinates.rows.count, results.parameters, results.seed)
-    picture = plotting.Picture(results.table, colouring, caption)
-    job.write(path, "plot", partial(plotting.draw, suffix=path.suffix.lower(), picture=picture, report=job.report))
+def _shows_neighbors(options: RunOptions, n_rows: int) -> bool:
+    return pictures.is_page(options.plot) and n_rows <= pictures.MAX_UNASKED_NEIGHBOR_ROWS
+
+
+def _picture_of(results: Results, found: dataset.Input, options: RunOptions, report: Report) -> plotting.Picture:
+    picture = pictures.picture_of(results.table, None, results.parameters, results.seed)
+    rows = picture.coordinates.rows
+    run = Preprocessed.of(results.parameters, found.dataset.features)
+    if colouring := pictures.colouring_of_input(options.color, rows, found.source, run, report):
+        picture = picture._replace(colourings=[colouring])
+    if _shows_neighbors(options, rows.count) and results.graph and results.graph.neighbors:
+        return picture._replace(neighbors=pictures.true_neighbors(results.graph.neighbors, results.coordinates.values))
+    return picture

@@ -49,9 +49,11 @@ def sweep(sources: list[Path], options: SweepOptions, display: Display) -> JsonD
             raise UsageError("sweep scores each layout against the data. Pass the data, not a graph.")
         rows = found.dataset.features.rows
         coordinates.check_writable(folder / STABILITY, rows)
-        colouring = pictures.colouring_of_input(options.color, rows, found.source, job.report)
-
         searched = Pipeline(found.dataset, job.report, keep={"prepared"})
+        _ = searched.prepared  # which settles how a gene is drawn
+        run = pictures.Preprocessed.of(searched.lineage.parameters, found.dataset.features)
+        colouring = pictures.colouring_of_input(options.color, rows, found.source, run, job.report)
+
         layouts = _lay_out_all(job, searched, options, folder)
         with job.report.stage("evaluate"):
             _write_scores(job, searched, layouts, folder / SCORES)
@@ -151,6 +153,9 @@ def _write_sheet(
     n_sheet_rows = len({setting.n_neighbors for setting in layouts}) if len(panels) > MAX_SINGLE_ROW_PANELS else 1
     n_columns = min(len(panels) // n_sheet_rows, MAX_SHEET_COLUMNS)
     first = next(iter(layouts.values()))
-    picture = plotting.Picture(first, colouring, f"{caption}. Aligned to the first.", dpi=SHEET_DPI)
+    colourings = [colouring] if colouring else []
+    picture = plotting.Picture(
+        first, colourings, f"{caption}. Aligned to the first.", {}, plotting.Style(dpi=SHEET_DPI)
+    )
     writer = partial(write_contact_sheet, panels=panels, n_columns=n_columns, picture=picture, report=job.report)
     job.write(path, "output", writer)

@@ -40,8 +40,10 @@ def transform(path: Path, options: TransformOptions, display: Display) -> JsonDi
         rows = new.features.rows
         destination = Destination(job, output, rows, source)
         colouring = None
+        pictures.check_size(options.plot, len(model.coordinates) + new.features.rows.count)
+        run = pictures.Preprocessed.of(model.lineage.parameters, new.features)
         if options.color and options.color not in _score_names(labels):
-            colouring = pictures.colouring_of_input(options.color, rows, source, job.report)
+            colouring = pictures.colouring_of_input(options.color, rows, source, run, job.report)
         parameters = model.lineage.parameters
         job.report.absorb(parameters, {"data_sha256": new.features.sha256, "rows_have_ids": rows.ids is not None})
 

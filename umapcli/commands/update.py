@@ -15,6 +15,7 @@ from umapcli.commands.support.job import Job, blaming, default_path
 from umapcli.commands.support.recorded_data import open_without_missing_id
 from umapcli.errors import DataError
 from umapcli.io import coordinates, reading
+from umapcli.io.formats import stem_of
 from umapcli.io.results import Results
 from umapcli.io.source import Source
 from umapcli.io.stored import archive
@@ -46,12 +47,15 @@ def update(path: Path, options: UpdateOptions, display: Display) -> JsonDict:
                 old = growing.check_can_grow(model)
             source = _open_like_old(path, model, old, options.select)
             new = new_rows.read_new_rows(job, source, model)
-        added = new.features.rows
-        _check_ids(old, added)
+        added = _as_a_sample(new.features.rows, stem_of(path), model)
+        new = new._replace(features=replace(new.features, rows=added))
+        check_ids(old, added)
         destination = Destination(job, output, followed_by(old, added), source=None)
-        colouring = Colouring("", categories.Categories(np.zeros(added.count, np.int64), ["new rows"]))
+        colouring = Colouring("update", categories.Categories(np.zeros(added.count, np.int64), ["new rows"]))
+        pictures.check_size(options.plot, len(model.coordinates) + new.features.rows.count)
+        run = pictures.Preprocessed.of(model.lineage.parameters, new.features)
         if options.color:
-            colouring = pictures.colouring_of_input(options.color, added, source, job.report) or colouring
+            colouring = pictures.colouring_of_input(options.color, added, source, run, job.report) or colouring
 
         seed = options.common.seed_or(model.lineage.seed)
         grown = growing.update(model, new, spec, seed, job.report)
@@ -80,7 +84,18 @@ def _open_like_old(path: Path, model: Model, old: Rows, given: SelectOptions) ->
     )
 
 
-def _check_ids(old: Rows, new: Rows) -> None:
+def _as_a_sample(rows: Rows, name: str, model: Model) -> Rows:
+    """In a model of several inputs, the new one is named as they were."""
+    if "samples" not in model.lineage.diagnostics:
+        return rows
+    from umapcli.io.samples.names import joined_ids
+    from umapcli.io.samples.source import SAMPLE
+
+    column = categories.as_column(categories.Categories(np.zeros(rows.count, np.int64), [name]))
+    return replace(rows, ids=joined_ids({name: rows}).values, kept={SAMPLE: column} | rows.kept)
+
+
+def check_ids(old: Rows, new: Rows) -> None:
     if old.ids is None and new.ids is None:
         return
     if new.ids is None:

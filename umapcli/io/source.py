@@ -11,11 +11,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from umapcli.artifacts import Features, MatrixKind
+from umapcli.artifacts import Features, MatrixKind, Rows
 from umapcli.columns.names import places_among
 from umapcli.errors import InputError, UsageError
 from umapcli.options.reading import SelectOptions
 from umapcli.report import Report, listed
+from umapcli.stages.prepare.values import ValueSample, row_totals
 from umapcli.stages.validate import Intent
 from umapcli.types import Column, Matrix
 
@@ -57,6 +58,22 @@ class LoadedMatrix(NamedTuple):
     names: list[str] | None = None  # of the columns
     faults: dict[int, str] | None = None  # why some rows hold NaN, where the file does not
     neighbor_indices: NDArray | None = None  # as in `Features`
+
+
+class Gene(NamedTuple):
+    values: NDArray
+    matrix: str = ""  # that it was read from, if the input has several
+    totals: NDArray[np.float64] | None = None  # of each row over all genes, if the values are counts of a gene
+
+    @classmethod
+    def of(cls, matrix: Matrix, place: int, is_gene: NDArray[np.bool_] | None = None, name: str = "") -> "Gene":
+        column = matrix[:, [place]]
+        values = (column if isinstance(column, np.ndarray) else column.toarray())[:, 0]
+        if (is_gene is not None and not is_gene[place]) or not ValueSample(
+            Features(matrix, Rows(len(values)))
+        ).is_counts:
+            return cls(values, name)
+        return cls(values, name, row_totals(matrix if is_gene is None or is_gene.all() else matrix[:, is_gene]))
 
 
 class VariableTable(NamedTuple):
@@ -131,9 +148,12 @@ class Source(ABC):
         """The name and values of the file's own ids."""
         return None
 
-    def gene(self, name: str) -> NDArray | None:
-        """One gene's values, in a format that has genes."""
+    def gene(self, name: str, preferred: str | None = None) -> Gene | None:
+        """In a format that has genes. `preferred` is the matrix to try first, if there are several."""
         return None
+
+    def gene_names(self) -> list[str]:
+        return []
 
     def variable_table(self) -> VariableTable | None:
         return None

@@ -214,16 +214,29 @@ class PlotOptions(Options):
     data: DataFile = None
     key: CoordinatesKey = None
     axes: Axes = None
-    color: Annotated[str | None, Option("Drawing", "A column of the coordinates or of --data, or a gene.", "COL")] = (
+    graph: Annotated[
+        Path | None, Option("Files", "For a page: the graph, to show each row's true neighbours.", "G.npz")
+    ] = None
+    color: Annotated[
+        list[str] | None,
+        Option("Drawing", "Columns of the coordinates or of --data, or genes; or none. A panel for each.", "COL,..."),
+    ] = None
+    split: Annotated[str | None, Option("Drawing", "Draw each class of this column in a panel of its own.", "COL")] = (
         None
     )
+    hover: Annotated[str | None, Option("Drawing", "For a page: the columns to show and search.", "COL,...")] = None
     color_type: Annotated[
         Literal["auto", "categorical", "continuous"], Option("Drawing", "auto, categorical or continuous.", "TYPE")
     ] = "auto"
     use: Annotated[
-        str | None, Option("Drawing", "The matrix that a gene is read from. By default raw, or else X.", "NAME")
+        str | None, Option("Drawing", "The matrix that a gene is read from. By default the run's, raw or X.", "NAME")
     ] = None
     title: Annotated[str | None, Option("Drawing", "A title above the picture.", "TEXT")] = None
+    palette: Annotated[str | None, Option("Drawing", "A matplotlib colour map, or colours between commas.", "NAME")] = (
+        None
+    )
+    point_size: Annotated[float, Option("Drawing", "As a multiple of the usual diameter.", "X", bounds=(0.1, 10))] = 1.0
+    no_footer: Annotated[bool, Option("Drawing", "Leave out the line of parameters under a figure.")] = False
     dpi: Annotated[int, Option("Drawing", "Pixels an inch.", "N", bounds=(50, 1200))] = 300
     read: ReadOptions  # of --data, or else of the coordinates
     machine: MachineOptions
@@ -232,7 +245,9 @@ class PlotOptions(Options):
         if not self.color:
             self.refuse_given(("color_type", "use"), "needs --color.")
         if self.output and self.output.suffix.lower() == ".html":
-            self.refuse_given(("dpi",), "does not apply to a page. Leave it out.")
+            self.refuse_given(("dpi", "split", "no_footer"), "does not apply to a page. Leave it out.")
+        else:
+            self.refuse_given(("hover", "graph"), "is for a page. Leave it out, or pass -o with .html.")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,20 +7,32 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 import matplotlib
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
+from umapcli.columns.categories import Categories
 from umapcli.plotting import legend
-from umapcli.plotting.picture import Picture, drawable
-from umapcli.plotting.points import colour_points, draw_points
+from umapcli.plotting.colouring import Colouring
+from umapcli.plotting.framing import framed
+from umapcli.plotting.names import name_classes
+from umapcli.plotting.picture import Picture, Style, drawable, on_one_line
+from umapcli.plotting.points import TYPOGRAPHIC_POINTS_PER_INCH, PointColours, colour_points, draw_points
 from umapcli.report import Report
 
+# Of a panel that is alone, that is one of several, and that is on a contact sheet.
 SIDE_INCHES = 6.0
-PANEL_INCHES = 2.6
-PANEL_GAP_INCHES = 0.35
+SHARED_SIDE_INCHES = 4.0
+SHEET_SIDE_INCHES = 2.6
+PANEL_GAP_INCHES = 0.25
+MAX_SINGLE_LINE = 3
+TITLE_FONT_SIZE = 11
+PANEL_FONT_SIZE = 9
+MAX_TITLE_LENGTH = 40
 MARGIN_INCHES = 0.1
 # More points than this make an SVG or a PDF slow to open, so they become an image.
 MAX_VECTOR_POINTS = 20_000
@@ -35,21 +47,28 @@ _drawing = threading.Lock()
 os.register_at_fork(before=_drawing.acquire, after_in_parent=_drawing.release, after_in_child=_drawing.release)
 
 
+class _Panel(NamedTuple):
+    points: NDArray[np.float32]
+    coloured: PointColours
+    title: str = ""
+    has_key: bool = True
+    has_names: bool = True
+
+
 def write_figure(path: Path, suffix: str, picture: Picture, report: Report) -> None:
-    points = _in_the_plane(picture.coordinates.values, report)
+    style = picture.style
+    frame = framed(_in_the_plane(picture.coordinates.values, report))
+    if frame.n_outside:
+        report.warn(frame.notice)
     with _styled(report):
-        figure = Figure((SIDE_INCHES, SIDE_INCHES), picture.dpi)
-        axes = figure.add_axes((0, 0, 1, 1))
-        coloured = colour_points(points, picture.colouring)
-        draw_points(axes, points, coloured, SIDE_INCHES, as_image=len(points) > MAX_VECTOR_POINTS)
-        axes.set_xlabel(drawable(picture.axis_label(0)))
-        axes.set_ylabel(drawable(picture.axis_label(1)) or "(random)")
-        axes.set_title(drawable(picture.title or ""), loc="left", fontsize=11)
-        if coloured.classes and coloured.classes.is_numbered:
-            legend.tag_classes(axes, coloured.classes)
-        legend.add_key(figure, coloured)
-        caption = drawable(picture.caption)
-        figure.text(0, -0.05, caption, fontsize=legend.SMALL_FONT_SIZE, color=CAPTION_COLOUR, va="top")
+        colourings: list[Colouring | None] = [*picture.colourings] or [None]
+        shades = [colour_points(frame.points, colouring, style.palette) for colouring in colourings]
+        if picture.split:
+            lines = [line for coloured in shades for line in _split(frame.points, coloured, picture.split)]
+        else:
+            lines = _in_lines([_Panel(frame.points, coloured) for coloured in shades])
+        inches = SIDE_INCHES if len(shades) == 1 and not picture.split else SHARED_SIDE_INCHES
+        figure = _figure_of(lines, inches, picture, frame.notice, labels_axes=True)
         _save(figure, path, suffix)
 
 
@@ -57,21 +76,73 @@ def write_contact_sheet(
     path: Path, panels: list[tuple[str, NDArray]], n_columns: int, picture: Picture, report: Report
 ) -> None:
     """Each panel is a title and coordinates. `picture` is of the first, and gives all of them their colours."""
-    n_rows = math.ceil(len(panels) / n_columns)
-    step = PANEL_INCHES + PANEL_GAP_INCHES
-    width = PANEL_INCHES / step / n_columns
-    height = PANEL_INCHES / step / n_rows
     with _styled(report):
-        figure = Figure((n_columns * step, n_rows * step), picture.dpi)
-        coloured = colour_points(_in_the_plane(picture.coordinates.values, report), picture.colouring)
-        for number, (title, values) in enumerate(panels):
-            row, column = divmod(number, n_columns)
-            axes = figure.add_axes((column / n_columns, 1 - (row + 1) / n_rows, width, height))
-            draw_points(axes, _in_the_plane(values, report), coloured, PANEL_INCHES, as_image=True)
-            axes.set_title(title, fontsize=9)
-        legend.add_key(figure, coloured)
-        figure.text(0, -0.1 / figure.get_figheight(), drawable(picture.caption), color=CAPTION_COLOUR, va="top")
-        _save(figure, path, ".png")
+        colouring = next(iter(picture.colourings), None)
+        coloured = colour_points(_in_the_plane(picture.coordinates.values, report), colouring)
+        drawn = [
+            _Panel(_in_the_plane(values, report), coloured, title, has_key=number == n_columns - 1, has_names=False)
+            for number, (title, values) in enumerate(panels)
+        ]
+        _save(_figure_of(_in_lines(drawn, n_columns), SHEET_SIDE_INCHES, picture, "", labels_axes=False), path, ".png")
+
+
+def _split(points: NDArray[np.float32], coloured: PointColours, split: Colouring) -> list[list[_Panel]]:
+    """The last panel of the first line has the key."""
+    assert isinstance(split.values, Categories)
+    codes = split.values.codes
+    names = [*split.values.names, split.missing]
+    titles = {code: f"{split.name}: {on_one_line(names[code], MAX_TITLE_LENGTH)}" for code in np.unique(codes)}
+    panels = [_Panel(points, coloured.of_only(codes == code), title, has_key=False) for code, title in titles.items()]
+    lines = _in_lines(panels)
+    lines[0][-1] = lines[0][-1]._replace(has_key=True)
+    return lines
+
+
+def _in_lines(panels: list[_Panel], n_columns: int | None = None) -> list[list[_Panel]]:
+    """By default about as many lines as columns, but three panels are one line."""
+    n_columns = n_columns or (len(panels) if len(panels) <= MAX_SINGLE_LINE else math.ceil(math.sqrt(len(panels))))
+    return [panels[first : first + n_columns] for first in range(0, len(panels), n_columns)]
+
+
+def _figure_of(lines: list[list[_Panel]], inches: float, picture: Picture, notice: str, labels_axes: bool) -> Figure:
+    """The figure is as large as its first panel. The others lie beyond it, and saving takes in them all."""
+    style = picture.style
+    figure = Figure((inches, inches), style.dpi)
+    as_image = not labels_axes or sum(len(panel.points) for line in lines for panel in line) > MAX_VECTOR_POINTS
+    grid = [[_add_panel(figure, panel, style, as_image) for panel in line] for line in lines]
+    for line in grid if labels_axes else []:
+        line[0].set_ylabel(drawable(picture.axis_label(1)) or "(random)")
+        for axes in line:
+            axes.set_xlabel(drawable(picture.axis_label(0)))
+
+    gap = PANEL_GAP_INCHES / inches
+    left = 0.0
+    for column in range(len(grid[0]) if len(grid) > 1 or len(grid[0]) > 1 else 0):
+        members = [(number, line[column]) for number, line in enumerate(grid) if column < len(line)]
+        width = max(axes.get_tightbbox().x1 for _, axes in members) / figure.bbox.width  # type: ignore[union-attr]
+        for number, axes in members:
+            axes.set_position((left, -number * (1 + 2 * gap), 1, 1))
+        left += width + gap / 2
+    if style.title:
+        has_panel_titles = bool(lines[0][0].title)
+        figure.text(0, 1 + gap * (1.2 if has_panel_titles else 0.4), drawable(style.title), fontsize=TITLE_FONT_SIZE)
+    if style.has_footer:
+        footer = drawable(f"{picture.caption}\n{notice}".strip())
+        bottom = -(len(grid) - 1) * (1 + 2 * gap) - 1.2 * gap
+        figure.text(0, bottom, footer, fontsize=legend.SMALL_FONT_SIZE, color=CAPTION_COLOUR, va="top")
+    return figure
+
+
+def _add_panel(figure: Figure, panel: _Panel, style: Style, as_image: bool) -> Axes:
+    inches = figure.get_figwidth()
+    axes = figure.add_axes((0, 0, 1, 1))
+    draw_points(axes, panel.points, panel.coloured, inches, as_image, style.point_size)
+    axes.set_title(drawable(panel.title), fontsize=PANEL_FONT_SIZE)
+    if panel.coloured.classes and panel.has_names:
+        name_classes(axes, panel.points, panel.coloured.classes, inches * TYPOGRAPHIC_POINTS_PER_INCH)
+    if panel.has_key:
+        legend.add_key(axes, panel.coloured, inches)
+    return axes
 
 
 def _save(figure: Figure, path: Path, suffix: str) -> None:

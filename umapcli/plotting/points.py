@@ -3,7 +3,6 @@
 import math
 from typing import NamedTuple
 
-import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
@@ -12,8 +11,8 @@ from numpy.typing import NDArray
 
 from umapcli.columns.categories import Categories
 from umapcli.plotting import colours
+from umapcli.plotting.colouring import Colouring
 from umapcli.plotting.colours import ColouredClasses
-from umapcli.plotting.picture import Colouring
 
 # The margin around the points, as a share of their extent.
 PADDING = 0.03
@@ -25,6 +24,8 @@ TYPOGRAPHIC_POINTS_PER_INCH = 72
 # Without this many pixels added to its radius, a small disc comes out as a cross.
 ROUNDING_PIXELS = 0.25
 MAX_BYTE = 255
+# Of the rows that belong to another panel.
+BACKDROP = "#E8E8E8"
 
 
 class PointColours(NamedTuple):
@@ -34,23 +35,34 @@ class PointColours(NamedTuple):
     classes: ColouredClasses | None = None
     scale: ScalarMappable | None = None
 
+    def of_only(self, is_shown: NDArray[np.bool_]) -> "PointColours":
+        """The other rows lie underneath, as a backdrop."""
+        is_kept = is_shown[self.order]
+        backdrop = _as_bytes([BACKDROP]).repeat(np.count_nonzero(~is_kept), axis=0)
+        order = np.append(self.order[~is_kept], self.order[is_kept])
+        return self._replace(order=order, rgba=np.vstack([backdrop, self.rgba[is_kept]]))
 
-def colour_points(points: NDArray, colouring: Colouring | None) -> PointColours:
+
+def colour_points(points: NDArray, colouring: Colouring | None, palette: str | None = None) -> PointColours:
     if colouring is None:
-        return PointColours(np.arange(len(points)), _as_bytes([colours.PLAIN]).repeat(len(points), axis=0))
+        return PointColours(
+            np.arange(len(points)), _as_bytes([colours.plain_colour(palette)]).repeat(len(points), axis=0)
+        )
     values = colouring.values
     if isinstance(values, Categories):
-        classes = colours.colour_classes(values, points, colouring.missing)
+        classes = colours.colour_classes(values, points, colouring.missing, palette)
         order = colours.order_by_class(classes)
         rgba = _as_bytes(classes.colours).take(classes.codes[order], axis=0)
         return PointColours(order, rgba, colouring.name, classes=classes)
-    shades = matplotlib.colormaps["viridis"].with_extremes(bad=colours.GREY)
+    shades = colours.colour_map(palette).with_extremes(bad=colours.GREY)
     scale = ScalarMappable(Normalize(*colours.value_range(values)), shades)
-    order = colours.order_at_random(values)
+    order = colours.order_on_scale(values, colouring.has_high_on_top)
     return PointColours(order, scale.to_rgba(values[order], bytes=True), colouring.name, scale=scale)
 
 
-def draw_points(axes: Axes, points: NDArray, coloured: PointColours, inches: float, as_image: bool) -> None:
+def draw_points(
+    axes: Axes, points: NDArray, coloured: PointColours, inches: float, as_image: bool, point_size: float = 1
+) -> None:
     """Fills square axes that are so many inches wide."""
     low = np.array([axis.min() for axis in points.T], np.float64)
     high = np.array([axis.max() for axis in points.T], np.float64)
@@ -61,7 +73,7 @@ def draw_points(axes: Axes, points: NDArray, coloured: PointColours, inches: flo
 
     points = points.take(coloured.order, axis=0)
     gap = inches / math.sqrt(len(points))
-    diameter = float(np.clip(DIAMETER_SHARE * gap, MIN_DIAMETER_INCHES, inches / MIN_DIAMETERS_ACROSS))
+    diameter = point_size * float(np.clip(DIAMETER_SHARE * gap, MIN_DIAMETER_INCHES, inches / MIN_DIAMETERS_ACROSS))
     if as_image:
         dpi = axes.figure.dpi
         n_pixels = round(inches * dpi)

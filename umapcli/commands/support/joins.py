@@ -1,5 +1,6 @@
 """Joining coordinates with --data, and reading a column for their rows from either."""
 
+import difflib
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,12 +12,13 @@ from umapcli.io.coordinates import formulas
 from umapcli.io.formats import translating
 from umapcli.io.joining import matching
 from umapcli.io.joining.matching import Match, Parties, Places
-from umapcli.io.source import Source, offered
+from umapcli.io.source import Gene, Source, offered
 from umapcli.options.reading import SelectOptions
 from umapcli.report import Report, counted
 from umapcli.types import Column
 
 MAX_OFFERED_COLUMNS = 15
+MIN_LIKENESS = 0.75
 
 
 class JoinedFile(NamedTuple):
@@ -42,17 +44,19 @@ class JoinedFile(NamedTuple):
             column = self.source.column(spelling)
         return take(formulas.restore(column) if self.may_be_defused else column, self.places)
 
-    def gene(self, name: str) -> Column | None:
-        from umapcli.columns import arrow
-
+    def gene(self, name: str, preferred: str | None) -> Gene | None:
         with translating(self.source.path):
-            values = self.source.gene(name)
-        return None if values is None else take(arrow.from_numpy(values), self.places)
+            gene = self.source.gene(name, preferred)
+        if gene is None or self.places is None:
+            return gene
+        return gene._replace(
+            values=gene.values[self.places], totals=None if gene.totals is None else gene.totals[self.places]
+        )
 
 
 class FoundColumn(NamedTuple):
     values: Column
-    is_gene: bool = False
+    gene: Gene | None = None
 
 
 def with_itself(layout: CoordinatesFile) -> JoinedFile:
@@ -97,8 +101,13 @@ def join_unchanged(data: Source, features: Features, layout: CoordinatesFile, re
     return JoinedFile(data, features.rows.numbers)
 
 
-def find_column(name: str, option: str, rows: Rows, files: list[JoinedFile]) -> FoundColumn:
-    """For `rows`: one that is kept with them, a column or gene of the first file that has it, or a `.npy` file."""
+def find_column(name: str, option: str, rows: Rows, files: list[JoinedFile], matrix: str | None = None) -> FoundColumn:
+    """For `rows`: one that is kept with them, a column or gene of the first file that has it, or a `.npy` file.
+
+    A gene comes from that `matrix` if it can.
+    """
+    from umapcli.columns import arrow
+
     if name in rows.kept:
         return FoundColumn(rows.kept[name])
     for file in files:
@@ -106,14 +115,27 @@ def find_column(name: str, option: str, rows: Rows, files: list[JoinedFile]) -> 
         if column is not None:
             return FoundColumn(column)
     for file in files:
-        gene = file.gene(name)
-        if gene is not None:
-            return FoundColumn(gene, is_gene=True)
+        if gene := file.gene(name, matrix):
+            return FoundColumn(arrow.from_numpy(gene.values), gene)
     if name.endswith(".npy"):
         return FoundColumn(_read_side_file(Path(name), rows, files[0]))
     names = list(dict.fromkeys([*rows.kept, *(name for file in files for name in file.spellings)]))
+    if similar := _nearly(name, [*names, *(gene for file in files for gene in file.source.gene_names())]):
+        raise InputError(
+            f"{files[0].source.name}: no column or gene {name!r}. Pass {option} one of: {offered(similar)}"
+        )
     remedy = f"Pass {option} one of: {offered(names, MAX_OFFERED_COLUMNS)}; or name" if names else "Name"
     raise InputError(f"{files[0].source.name}: no column or gene {name!r}. {remedy} a file that has it with --data.")
+
+
+def _nearly(name: str, names: list[str]) -> list[str]:
+    """Those that a slip of the hand or of case may have meant."""
+    by_lower_case = {other.lower(): other for other in names if other != name}
+    if name.lower() in by_lower_case:
+        return [by_lower_case[name.lower()]]
+    return [
+        by_lower_case[match] for match in difflib.get_close_matches(name.lower(), by_lower_case, cutoff=MIN_LIKENESS)
+    ]
 
 
 def take(column: Column, places: Places) -> Column:

@@ -2,7 +2,6 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,7 +10,7 @@ import numpy as np
 from umapcli import digests, plotting, runtime
 from umapcli.artifacts import Coordinates, Features
 from umapcli.columns.categories import Categories
-from umapcli.commands.support import dataset, metric
+from umapcli.commands.support import dataset, metric, pictures
 from umapcli.commands.support.job import Job
 from umapcli.errors import UsageError
 from umapcli.io import reading, stored
@@ -20,6 +19,7 @@ from umapcli.options.reading import SelectOptions
 from umapcli.options.values import inherit
 from umapcli.stages.metrics.fitted import MetricSpec
 from umapcli.stages.transform import NewRows
+from umapcli.stages.transform.basis import FIT_ON_COUNTS
 from umapcli.stages.transform.model import Model
 from umapcli.stages.validate import ABOUT_DISTANCES
 
@@ -55,28 +55,33 @@ def selection_for(model: Model, select: SelectOptions) -> SelectOptions:
 
 def read_new_rows(job: Job, source: Source, model: Model) -> NewRows:
     job.use(source)
-    genes = None
-    if model.loadings and model.lineage.parameters["use"].startswith("obsm/"):
+    selection = model.lineage.parameters["use"]
+    is_confirmed = False
+    if model.loadings:
         from umapcli.io.single_cell import loadings
 
-        genes = loadings.matrix_to_project(source, model.loadings, model.lineage.parameters["use"])
-    if genes and model.loadings:
-        source = source.using(genes)
-        source.select = replace(source.select, dims=None)  # the loadings have the model's cut
-        features = _read(job, source, MatrixRequest(accepts_pca=False))
-        job.report.note(f"Projecting {genes} onto the model's components, through their loadings.")
-        components = model.loadings.project(features, job.report)
-        features = replace(features, matrix=components, names=model.names, kind="array")
-    else:
-        names = None if model.names_are_genes else model.names
-        features = _read(
-            job, source, MatrixRequest(accepts_pca=False, selection=model.lineage.parameters["use"], features=names)
+        genes, is_confirmed = loadings.route_for(source, model.loadings, selection)
+        if genes:
+            return NewRows(_projected(job, source.using(genes), model), is_as_read=False)
+    names = None if model.names_are_genes else model.names
+    features = _read(job, source, MatrixRequest(accepts_pca=False, selection=selection, features=names))
+    if selection.startswith("obsm/") and features.kind == "expression" and features.matrix.shape[1] != model.n_features:
+        raise source.error(
+            f"lacks {selection}, and the model cannot compute that from {features.selection}. {FIT_ON_COUNTS}"
         )
-        if features.selection.startswith("obsm/") and not model.loadings:
-            job.report.warn(
-                f"The model was fitted on an embedding: {features.selection} must be in the training file's basis."
-            )
-    return NewRows(features, source.select.assumes("counts") and not genes, is_as_read=not genes)
+    if features.selection.startswith("obsm/") and not is_confirmed:
+        job.report.warn(
+            f"The model was fitted on an embedding: {features.selection} must be in the training file's basis."
+        )
+    return NewRows(features, source.select.assumes("counts"))
+
+
+def _projected(job: Job, source: Source, model: Model) -> Features:
+    assert model.loadings is not None
+    source.select = replace(source.select, dims=None)  # the loadings have the model's cut
+    genes = _read(job, source, MatrixRequest(accepts_pca=False))
+    job.report.note(f"Projecting {genes.selection} onto the model's components, through their loadings.")
+    return replace(genes, matrix=model.loadings.project(genes, job.report), names=model.names, kind="array")
 
 
 def _read(job: Job, source: Source, request: MatrixRequest) -> Features:
@@ -93,9 +98,8 @@ def draw_over_old(job: Job, path: Path, both: Coordinates, colouring: plotting.C
     is_classes = isinstance(values, Categories)
     own = values.codes if isinstance(values, Categories) else values
     padded = np.append(np.full(both.rows.count - len(own), -1 if is_classes else np.nan), own)
-    colouring = plotting.Colouring(
-        colouring.name, values._replace(codes=padded) if isinstance(values, Categories) else padded, OLD_ROWS
+    colouring = colouring._replace(
+        values=values._replace(codes=padded) if isinstance(values, Categories) else padded, missing=OLD_ROWS
     )
-    caption = f"{len(own):,} new of {plotting.caption_for(both.rows.count, job.report.parameters, seed)}"
-    picture = plotting.Picture(both, colouring, caption)
-    job.write(path, "plot", partial(plotting.draw, suffix=path.suffix.lower(), picture=picture, report=job.report))
+    picture = pictures.picture_of(both, colouring, job.report.parameters, seed)
+    pictures.draw(job, path, picture._replace(caption=f"{len(own):,} new of {picture.caption}"))

@@ -17,7 +17,7 @@ from umapcli.options.values import flatten, given_values
 from umapcli.report import Report
 from umapcli.types import JsonDict
 
-LIBRARIES = ("numpy", "llvmlite", "pyarrow", "scipy", "h5py", "anndata", "zarr", "pynndescent", "matplotlib", "plotly")
+LIBRARIES = ("numpy", "llvmlite", "pyarrow", "scipy", "h5py", "anndata", "zarr", "pynndescent", "matplotlib")
 RELATIVE_KEYS = ("relative_path", "relative_target")
 MEGABYTE = 1 << 20
 # Hashing this much takes a few milliseconds. Of a larger input, a run may read only a small part.

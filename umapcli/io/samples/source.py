@@ -20,7 +20,7 @@ from umapcli.io.samples.names import JoinedIds, joined_ids
 from umapcli.io.selecting import cell_measures
 from umapcli.io.selecting.cell_measures import CellMeasures
 from umapcli.io.selecting.rows import ColumnReader, columns_in_other_use
-from umapcli.io.source import LoadedMatrix, MatrixChoice, MatrixInfo, MatrixRequest, Source, VariableTable
+from umapcli.io.source import Gene, LoadedMatrix, MatrixChoice, MatrixInfo, MatrixRequest, Source, VariableTable
 from umapcli.numerics import parallel, stacking, storage
 from umapcli.numerics.grouping import offsets
 from umapcli.options.declaring import split_names
@@ -118,12 +118,20 @@ class Samples(Source):
     def ids(self) -> tuple[str, Column]:
         return self._joined_ids.name, self._joined_ids.values
 
-    def gene(self, name: str) -> NDArray | None:
-        found = [part.gene(name) for part in self.parts.values()]
-        if all(values is None for values in found):
+    def gene(self, name: str, preferred: str | None = None) -> Gene | None:
+        found = [part.gene(name, preferred) for part in self.parts.values()]
+        if not any(found):
             return None
-        pairs = zip(found, self.sizes, strict=True)
-        return np.concatenate([np.full(size, np.nan) if values is None else values for values, size in pairs])
+        gaps = [Gene(np.full(size, np.nan), totals=np.zeros(size)) for size in self.sizes]
+        genes = [gene or gap for gene, gap in zip(found, gaps, strict=True)]
+        totals = [gene.totals for gene in genes if gene.totals is not None]
+        values = np.concatenate([gene.values for gene in genes])
+        return Gene(
+            values, next(filter(None, found)).matrix, np.concatenate(totals) if len(totals) == len(genes) else None
+        )
+
+    def gene_names(self) -> list[str]:
+        return [name for part in self.parts.values() for name in part.gene_names()]
 
     def variable_table(self) -> VariableTable | None:
         return matching.shared_table([part.variable_table() for part in self.parts.values()])

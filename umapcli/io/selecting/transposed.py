@@ -4,10 +4,9 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
 
 from umapcli.columns.names import made_unique
-from umapcli.io.source import LoadedMatrix, MatrixChoice, MatrixInfo, MatrixRequest, Source, names_like
+from umapcli.io.source import Gene, LoadedMatrix, MatrixChoice, MatrixInfo, MatrixRequest, Source, names_like
 from umapcli.options.declaring import split_names
 from umapcli.report import counted
 from umapcli.types import Column, cached_property
@@ -75,11 +74,14 @@ class TransposedSource(Source):
 
         return "id", arrow.from_strings([name.encode() for name in self._row_names])
 
-    def gene(self, name: str) -> NDArray | None:
+    def gene(self, name: str, preferred: str | None = None) -> Gene | None:
         if self._feature_names is None or name not in self._feature_names:
             return None
-        row = self._load_and_hold().matrix[[self._feature_names.index(name)]]
-        return (row if isinstance(row, np.ndarray) else row.toarray())[0]
+        matrix = self._load_and_hold().matrix.T
+        return Gene.of(matrix if isinstance(matrix, np.ndarray) else matrix.tocsr(), self._feature_names.index(name))
+
+    def gene_names(self) -> list[str]:
+        return self._feature_names or []
 
     def files(self) -> list[Path]:
         return self.file.files()

@@ -4,6 +4,7 @@ import re
 import shlex
 import tempfile
 import warnings
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -17,7 +18,16 @@ from umapcli.io.single_cell import elements, in_memory
 from umapcli.io.single_cell.elements import Element
 from umapcli.io.single_cell.hdf5 import open_hdf5
 from umapcli.io.single_cell.variables import Variables, choose_variables, declares_genes
-from umapcli.io.source import LoadedMatrix, MatrixChoice, MatrixInfo, MatrixRequest, Source, VariableTable, offered
+from umapcli.io.source import (
+    Gene,
+    LoadedMatrix,
+    MatrixChoice,
+    MatrixInfo,
+    MatrixRequest,
+    Source,
+    VariableTable,
+    offered,
+)
 from umapcli.options.groups import MAX_PRINCIPAL_COMPONENTS
 from umapcli.options.reading import SelectOptions
 from umapcli.report import listed
@@ -49,6 +59,7 @@ class AnnDataSource(Source):
         super().__init__(path, select)
         self.root = root
         self._variables: dict[str, Variables | None] = {}
+        self._held: dict[str, Matrix] = {}
         self._is_taken: dict[str, NDArray[np.bool_]] = {}
 
     def candidates(self) -> list[MatrixInfo]:
@@ -110,18 +121,53 @@ class AnnDataSource(Source):
     def ids(self) -> tuple[str, Column]:
         return "id", self._obs_names
 
-    def gene(self, name: str) -> NDArray | None:
-        """From `raw` if it is there, as scanpy plots it, unless --use names a matrix."""
+    def gene(self, name: str, preferred: str | None = None) -> Gene | None:
+        """From the matrix that --use names; or else the preferred one unless it is scaled, then `raw`, then X."""
         used = self._named_by_use().name if self.select.use else None
-        for matrix_name in [used] if used and _is_expression(used) else ["raw", "X"]:
-            var = elements.find(self.root, _var_location(matrix_name))
-            if var is None or not self.describe(matrix_name):
-                continue
-            for column in (elements.index_name(var), *_columns_like(SYMBOL_COLUMN, var)):
-                names = _texts(var, column)
-                if name in names:
-                    return elements.read_matrix_column(self.root[_location(matrix_name)], names.index(name))
+        if used and not _is_expression(used) and (column := self._column_of_embedding(used, name)):
+            return column
+        first = [preferred] if preferred and _is_expression(preferred) and self._is_unscaled(preferred) else []
+        for matrix_name in [used] if used and _is_expression(used) else [*first, "raw", "X"]:
+            info = self.describe(matrix_name)
+            variables = info and self._variables_of(info)
+            for names in self._ways_to_name(matrix_name) if variables else []:
+                if variables and name in names:
+                    return Gene.of(self._whole_matrix(matrix_name), names.index(name), variables.is_gene(), matrix_name)
         return None
+
+    def gene_names(self) -> list[str]:
+        return [name for matrix in ("X", "raw") for names in self._ways_to_name(matrix) for name in names]
+
+    def _ways_to_name(self, matrix_name: str) -> Iterator[list[str]]:
+        """The index of its variables, their symbols, and any other column of text that mostly tells them apart."""
+        var = elements.find(self.root, _var_location(matrix_name))
+        if var is None:
+            return
+        yield variable_names(var)
+        for column in sorted(elements.frame_columns(var), key=lambda column: not SYMBOL_COLUMN.fullmatch(column)):
+            if arrow.is_text(elements.read_frame_column(var, column).type):
+                names = _texts(var, column)
+                if SYMBOL_COLUMN.fullmatch(column) or 2 * len(set(names)) > len(names):
+                    yield names
+
+    def _is_unscaled(self, matrix_name: str) -> bool:
+        if not self.describe(matrix_name):
+            return False
+        return not self.describe("raw") or bool((elements.first_values(self.root[_location(matrix_name)]) >= 0).all())
+
+    def _column_of_embedding(self, matrix_name: str, name: str) -> Gene | None:
+        """By its name in a data frame, and otherwise by its number from 1."""
+        element = self.root[matrix_name]
+        loaded = self._load_frame(element, matrix_name) if elements.is_frame(element) else None
+        matrix = loaded.matrix if loaded else self._whole_matrix(matrix_name)
+        names = (loaded and loaded.names) or [str(number) for number in range(1, matrix.shape[1] + 1)]
+        return Gene.of(matrix, names.index(name), name=matrix_name)._replace(totals=None) if name in names else None
+
+    def _whole_matrix(self, name: str) -> Matrix:
+        """The last one is held, since several genes may be asked for."""
+        if name not in self._held:
+            self._held = {name: elements.read_matrix(self.root[_location(name)])}
+        return self._held[name]
 
     def variable_table(self) -> VariableTable | None:
         var = elements.find(self.root, "var")

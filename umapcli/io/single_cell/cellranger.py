@@ -11,7 +11,7 @@ from umapcli.columns.names import made_unique
 from umapcli.io.single_cell import elements
 from umapcli.io.single_cell.elements import Element
 from umapcli.io.single_cell.variables import Variables, choose_variables
-from umapcli.io.source import LoadedMatrix, MatrixChoice, MatrixInfo, MatrixRequest, Source, VariableTable
+from umapcli.io.source import Gene, LoadedMatrix, MatrixChoice, MatrixInfo, MatrixRequest, Source, VariableTable
 from umapcli.options.reading import SelectOptions
 from umapcli.report import listed
 from umapcli.stages.prepare.values import GENES
@@ -47,10 +47,14 @@ class FeatureBarcodeSource(Source):
     def ids(self) -> tuple[str, Column]:
         return "id", arrow.from_strings([barcode.encode() for barcode in self.barcodes])
 
-    def gene(self, name: str) -> NDArray | None:
-        if name not in self.symbols:
-            return None
-        return self.counts()[:, [self.symbols.index(name)]].toarray()[:, 0]
+    def gene(self, name: str, preferred: str | None = None) -> Gene | None:
+        for names in (self.symbols, self.gene_ids or []):
+            if name in names:
+                return Gene.of(self.counts(), names.index(name), self._variables.is_gene())
+        return None
+
+    def gene_names(self) -> list[str]:
+        return self.symbols
 
     def raw_counts(self) -> LoadedMatrix:
         return self._variables.take(self.counts(), self._variables.is_gene())

@@ -156,12 +156,6 @@ def _read_encoded_sparse(element: Element) -> SparseMatrix:
     return read_sparse(element, sparse_shape(element), by_rows=encoding_of(element) == "csr_matrix")
 
 
-def read_matrix_column(element: Element, place: int) -> NDArray:
-    if is_sparse(element):
-        return _read_encoded_sparse(element)[:, [place]].toarray()[:, 0]
-    return np.asarray(readable(element)[:, place])
-
-
 def first_values(element: Element) -> NDArray:
     """Enough of a matrix's values to tell what kind they are."""
     array = readable(element["data"] if is_sparse(element) else element)

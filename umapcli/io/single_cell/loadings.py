@@ -1,13 +1,16 @@
 """How an AnnData's principal components follow from its genes. Only a sample of its rows is read to find out."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from umapcli.artifacts import Features, Rows
 from umapcli.columns import arrow
+from umapcli.errors import DataError
 from umapcli.io.formats import translating
 from umapcli.io.single_cell import elements
 from umapcli.io.single_cell.annotated import AnnDataSource, variable_names
@@ -47,24 +50,37 @@ def loadings_of(source: Source, selection: str) -> Loadings | None:
     return None
 
 
-def matrix_to_project(source: Source, loadings: Loadings, selection: str) -> str | None:
-    """The matrix of genes to compute the model's components from. None if the file has them already, or has no such."""
+class Route(NamedTuple):
+    """How a file comes to a model's components."""
+
+    genes: str | None = None  # the matrix to compute them from, unless its own are taken
+    is_confirmed: bool = False  # whether its genes give its own again
+
+
+def route_for(source: Source, loadings: Loadings, selection: str) -> Route:
     if not isinstance(source, AnnDataSource):
-        return None
+        return Route()
     used = source.select.use and source.choose(MatrixRequest()).candidate.name
-    if used:
-        return None if used.startswith("obsm/") else used
+    if used and not used.startswith("obsm/"):
+        return Route(used)
     with translating(source.path):
-        genes = next(filter(loadings.accepts, _samples_of_genes(source)), None)
-        own = _sample_of_components(source, selection)
-    if genes is None:
-        return None
-    if own is not None:
-        own = own[:, source.select.column_range or slice(None)]
-        projected = loadings.project(genes, Report())
-        if own.shape == projected.shape and np.square(own - projected).sum() <= MAX_DISAGREEMENT * np.square(own).sum():
-            return None
-    return genes.selection
+        offered = [genes for genes in _samples_of_genes(source) if loadings.accepts(genes)]
+        own = _sample_of_components(source, used or selection)
+    offered.sort(key=lambda genes: (-loadings.n_shared(genes), ValueSample(genes).is_logged))
+    projected = {}
+    for genes in offered:
+        with suppress(DataError):
+            projected[genes.selection] = loadings.project(genes, Report())
+    if own is None:
+        return Route(next(iter(projected), offered[0].selection if offered else None))
+
+    own = own[:, source.select.column_range or slice(None)]
+    allowed = MAX_DISAGREEMENT * np.square(own).sum()
+    if any(own.shape == ours.shape and np.square(own - ours).sum() <= allowed for ours in projected.values()):
+        return Route(is_confirmed=True)
+    if used == selection and projected:
+        raise source.error(f"{used} is not in the model's basis, as its genes show. Leave out --use to project those.")
+    return Route() if used else Route(next(iter(projected), offered[0].selection if offered else None))
 
 
 def _axes_of(source: AnnDataSource, selection: str) -> NDArray[np.float32] | None:
@@ -108,7 +124,7 @@ def _guesses(source: AnnDataSource, axes: NDArray[np.float32], genes: Features) 
     values = ValueSample(genes)
     totals = [basis.common_total(genes.matrix)] if values.is_logged else [median_total(genes.matrix), USUAL_TOTAL]
     for total in totals:
-        unscaled = Loadings(names, total, np.full(len(names), NO_CEILING, np.float32), plain)
+        unscaled = Loadings(names, total, 0.0, np.full(len(names), NO_CEILING, np.float32), plain)
         yield unscaled
         if {"mean", "std"} <= set(elements.frame_columns(source.root["var"])):
             yield from _scaled(source, unscaled, is_used)

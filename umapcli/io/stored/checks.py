@@ -311,6 +311,7 @@ def _check_loadings(loadings: Loadings, n_components: int) -> None:
     require(all(isinstance(name, str) for name in loadings.genes), "genes")
     if loadings.row_total is not None:
         check_positive(loadings.row_total, "row_total")
+    check_type(loadings.usual_sum, "usual_sum", float)
     check_finite(loadings.ceilings, "ceilings", np.float32, (len(loadings.genes),))
     _check_projection(loadings.projection, len(loadings.genes), n_components)
 

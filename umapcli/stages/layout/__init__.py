@@ -6,7 +6,6 @@ from numpy.typing import NDArray
 from umapcli.artifacts import Coordinates, Graph
 from umapcli.errors import DataError
 from umapcli.numerics import storage
-from umapcli.numerics.grouping import evenly_spaced
 from umapcli.options.groups import LayoutOptions
 from umapcli.report import Report
 from umapcli.stages.layout import strays

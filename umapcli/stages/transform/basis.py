@@ -10,6 +10,7 @@ from umapcli.columns.names import places_among
 from umapcli.errors import DataError
 from umapcli.numerics import storage
 from umapcli.numerics.elementary import exp
+from umapcli.numerics.grouping import quantile
 from umapcli.numerics.linalg import multiply_transposed
 from umapcli.numerics.pca import Projection
 from umapcli.numerics.rowwise import like, row_sums
@@ -20,8 +21,11 @@ from umapcli.types import Matrix, SparseMatrix
 
 # Loadings serve if they give the file's own components again, but for this share of their variance.
 MAX_UNEXPLAINED = 0.02
-# Rows whose totals agree this well were normalised over these very genes.
-TOTAL_TOLERANCE = 1e-3
+# Rows whose totals agree this well were normalised over these genes, and at most a few rare ones more.
+TOTAL_TOLERANCE = 0.1
+# Logarithms that cannot be normalised again serve as they are, if their scale is within this factor of the reference's.
+MAX_SCALE_RATIO = 1.4
+FIT_ON_COUNTS = "A model that is fitted on counts, with `run --use`, takes any file's."
 MAX_MISSING_SHARE = 0.5
 # The components of a file's own PCA are at right angles over its rows. In any other basis the cosines between them are
 # about one over the root of the number of rows, and never this share of it.
@@ -34,6 +38,7 @@ MAX_COMPARED = 10
 class Loadings:
     genes: list[str]
     row_total: float | None  # that the rows had before their logarithm was taken, if it is known
+    usual_sum: float  # the median, over the reference's rows, of these genes' share of that
     ceilings: NDArray[np.float32]  # (genes,): the logarithms were clipped at these
     projection: Projection
 
@@ -49,14 +54,41 @@ class Loadings:
         if missing:
             report.warn(f"Counting {counted(len(missing), 'missing gene')} as zero: {listed(missing)}.")
         is_present = places >= 0
-        logarithms = _logarithms(genes, self.row_total)[:, places[is_present]]
-        logarithms.sort_indices()
+        logarithms = self.logarithms(genes, places[is_present])
         clipped = like(logarithms, np.minimum(logarithms.data, self.ceilings[is_present][logarithms.indices]))
         return self.projection._replace(axes=self.projection.axes[is_present]).apply(clipped)
 
     def accepts(self, genes: Features) -> bool:
         values = ValueSample(genes)
         return values.is_logged or (values.is_counts and self.row_total is not None)
+
+    def n_shared(self, genes: Features) -> int:
+        return int(np.count_nonzero(places_among(genes.names or [], self.genes) >= 0))
+
+    def logarithms(self, genes: Features, columns: NDArray[np.int64]) -> SparseMatrix:
+        """Of those columns, on the reference's scale. Each file may have been normalised to a total of its own."""
+        if not self.accepts(genes):
+            raise DataError(f"{genes.selection} is not on a scale that the model's loadings take. {FIT_ON_COUNTS}")
+        matrix = storage.as_sparse(genes.matrix)
+        matrix = like(matrix, np.asarray(matrix.data, np.float32))
+        is_logged = ValueSample(genes).is_logged
+        can_normalise = self.row_total is not None and (not is_logged or common_total(matrix) is not None)
+        if can_normalise and self.row_total:
+            matrix = Preparation("lognorm", row_total=self.row_total).normalise(
+                _undone(matrix) if is_logged else matrix
+            )
+        taken = matrix[:, columns]
+        taken.sort_indices()
+        if (
+            not can_normalise
+            and self.usual_sum
+            and not 1 / MAX_SCALE_RATIO <= usual_sum(taken) / self.usual_sum <= MAX_SCALE_RATIO
+        ):
+            raise DataError(
+                f"{genes.selection} was normalised to another total than the model's reference, and one of the two "
+                f"has too few genes left to tell which. Normalise both alike. {FIT_ON_COUNTS}"
+            )
+        return taken
 
 
 def fit_loadings(guess: Loadings, genes: Features, components: NDArray) -> Loadings | None:
@@ -66,14 +98,21 @@ def fit_loadings(guess: Loadings, genes: Features, components: NDArray) -> Loadi
     errors = guess.project(genes, Report()).astype(np.float64) - components
     if not errors.var(axis=0).sum() <= MAX_UNEXPLAINED * components.var(axis=0, dtype=np.float64).sum():
         return None
-    return replace(guess, projection=guess.projection._replace(offset=errors.mean(axis=0).astype(np.float32)))
+    projection = guess.projection._replace(offset=errors.mean(axis=0).astype(np.float32))
+    logarithms = guess.logarithms(genes, places_among(genes.names or [], guess.genes))
+    return replace(guess, usual_sum=usual_sum(logarithms), projection=projection)
+
+
+def usual_sum(logarithms: SparseMatrix) -> float:
+    return float(np.median(row_sums(_undone(logarithms)).values))
 
 
 def common_total(logarithms: Matrix) -> float | None:
-    """That all rows had before their logarithm was taken. None if they differ, as when genes were dropped since."""
+    """That all rows had before their logarithm was taken. None if many genes have been dropped since."""
     totals = row_sums(_undone(storage.as_sparse(logarithms))).values
     totals = totals[totals > 0]
-    return float(np.median(totals)) if len(totals) and np.ptp(totals) <= TOTAL_TOLERANCE * totals.max() else None
+    is_common = len(totals) and quantile(totals, 0.05) >= (1 - TOTAL_TOLERANCE) * totals.max()
+    return float(totals.max()) if is_common else None
 
 
 def is_own_pca(matrix: Matrix) -> bool:
@@ -88,18 +127,6 @@ def is_own_pca(matrix: Matrix) -> bool:
         return False
     cosines = (products / np.sqrt(squares[:, None] * squares))[np.triu_indices(len(squares), 1)]
     return bool(np.square(cosines).mean() * n_rows <= MAX_CHANCE_SHARE**2)
-
-
-def _logarithms(genes: Features, row_total: float | None) -> SparseMatrix:
-    """Of rows with that total. Each file may have been normalised to a total of its own."""
-    matrix = storage.as_sparse(genes.matrix)
-    matrix = like(matrix, np.asarray(matrix.data, np.float32))
-    if ValueSample(genes).is_logged:
-        if row_total is None or common_total(matrix) is None:
-            return matrix
-        matrix = _undone(matrix)
-    assert row_total is not None
-    return Preparation("lognorm", row_total=row_total).normalise(matrix)
 
 
 def _undone(logarithms: SparseMatrix) -> SparseMatrix:
