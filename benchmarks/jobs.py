@@ -4,6 +4,7 @@ import itertools
 import shutil
 import sys
 import tempfile
+import time
 
 import numpy as np
 from inputs import DATA, Input, write_counts, write_wide
@@ -139,16 +140,33 @@ def sweep():
     )
 
 
+def seconds_to_draw(path):
+    """From opening a page to a screenshot of its points, in headless Chromium without a graphics card."""
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        arguments = ["--use-angle=swiftshader", "--enable-unsafe-swiftshader", "--disable-background-networking"]
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=arguments)
+        page = browser.new_context(offline=True).new_page()
+        began = time.perf_counter()
+        page.goto(path.as_uri())
+        page.wait_for_selector("body[data-renderer]")
+        page.screenshot()
+        return time.perf_counter() - began
+
+
 def million():
     """`plot` and `evaluate`, beside the run that they follow."""
     source = Input("atlas1m").make()
     run = ours(source.path, OWN, "--keep", source.labels)
-    for suffix in ("png", "svg", "pdf"):
+    for suffix in ("png", "svg", "pdf", "html"):
         versus(
             f"plot of atlas1m as {suffix}, beside its run",
             ours(OWN, RESULTS / f"million.{suffix}", "--color", "labels", command="plot"),
             run,
         )
+    page = RESULTS / "million.html"
+    row("its page", f"{page.stat().st_size / 1e6:.1f} MB", f"drawn in {seconds_to_draw(page):.1f} s", "")
     versus("evaluate of atlas1m, beside its run", timed(UMAPCLI, "evaluate", OWN, "--data", source.path), run)
 
 

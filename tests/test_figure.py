@@ -104,7 +104,7 @@ def test_any_matrix_gives_its_own_values(cli, counts, drawn, use, name, label, c
 
 
 def test_a_near_miss_suggests_the_name(cli, counts):
-    assert cli.follow("plot", "c.parquet", "--data", "cells.h5ad", "--color", "cd3a", "-o", "p.png").endswith("CD3A")
+    assert cli.fails("plot", "c.parquet", "--data", "cells.h5ad", "--color", "cd3a", "-o", "p.png").endswith("CD3A")
 
 
 def test_a_marker_gets_its_arcsinh(cli, drawn):

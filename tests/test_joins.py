@@ -1,8 +1,8 @@
 """How the rows of coordinates, data, metadata and starts find each other."""
 
-import json
 import re
 from pathlib import Path
+from unittest import mock
 
 import anndata
 import numpy as np
@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 import pytest
 from helpers import axes_of, blobs, normal
 
+from umapcli import plotting
 from umapcli.io.joining import ids
 
 N = 60
@@ -41,12 +42,11 @@ def layout(**columns):
 
 
 def hovered(cli, *arguments):
-    """For each point of a page, its x and the value of `truth`."""
-    page = cli("plot", *arguments, "--color", "truth", out="page.html").read_text()
-    traces, _ = json.JSONDecoder().raw_decode(page, page.index("[", page.rindex("Plotly.newPlot(")))
-    xs = [x for trace in traces for x in trace["x"]]
-    truths = [float(re.search(r"truth: ([\d.]+)", text)[1]) for trace in traces for text in trace["text"]]
-    return np.array(xs), np.array(truths)
+    """For each point of a picture, its x and the value of `truth`."""
+    with mock.patch("umapcli.plotting.draw", wraps=plotting.draw) as draw:
+        cli("plot", *arguments, "--color", "truth", out="page.html")
+    picture = draw.call_args.kwargs["picture"]
+    return picture.coordinates.values[:, 0], picture.colourings[0].values
 
 
 def assert_joined(cli, *arguments):

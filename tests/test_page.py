@@ -20,7 +20,9 @@ NOTE_VIOLATIONS = """
 """
 WITHOUT_WEBGL = """
     const getContext = HTMLCanvasElement.prototype.getContext;
-    HTMLCanvasElement.prototype.getContext = function (kind) { return kind == "2d" ? getContext.call(this, kind) : null; };
+    HTMLCanvasElement.prototype.getContext = function (kind) {
+        return kind == "2d" ? getContext.call(this, kind) : null;
+    };
 """
 LONG_TEXT = "A long text that goes on. " * 20 + "The end."
 NOTES = ["=1+1", 'say "so", twice\nover', LONG_TEXT, *MARKUP, "Größe 猫"]

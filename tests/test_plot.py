@@ -191,7 +191,8 @@ def test_colour_comes_from_obs_or_a_gene(cli, cells, arguments, colours):
 
 
 def test_a_missing_colour_is_refused_with_those_that_there_are(cli, cells):
-    assert "side" in cli.follow("plot", coordinates(XY), "--data", cells, "--color", "CD4", "-o", "p.svg")
+    assert "one of: side" in cli.fails("plot", coordinates(XY), "--data", cells, "--color", "CD4", "-o", "p.svg")
+    cli("plot", "c.parquet", "--data", cells, "--color", "side", out="p.svg")
 
 
 def test_labels_stay_text_and_77_all_appear(cli):

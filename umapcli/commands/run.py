@@ -153,6 +153,9 @@ def _results_of(
 
 def _model_of(embedding: Embedding, pipeline: Pipeline, found: dataset.Input) -> Model:
     model = pipeline.fit_model(embedding)
+    if samples := pipeline.report.diagnostics.get("samples"):
+        diagnostics = model.lineage.diagnostics | {"samples": samples}
+        model = replace(model, lineage=replace(model.lineage, diagnostics=diagnostics))
     selection = found.dataset.features.selection
     if found.source is None or not selection.startswith("obsm/"):
         return model

@@ -86,7 +86,7 @@ def _open_like_old(path: Path, model: Model, old: Rows, given: SelectOptions) ->
 
 def _as_a_sample(rows: Rows, name: str, model: Model) -> Rows:
     """In a model of several inputs, the new one is named as they were."""
-    if "samples" not in model.lineage.diagnostics:
+    if not model.lineage.diagnostics.get("samples"):
         return rows
     from umapcli.io.samples.names import joined_ids
     from umapcli.io.samples.source import SAMPLE

@@ -12,9 +12,9 @@ from umapcli.report import counted
 OUTER_SHARE = 0.005
 MIN_ROWS = 50
 SAMPLE_ROWS = 100_000
-# If the rest make the picture this many times as large, it ends this share of the bulk's size beyond that.
-MAX_GROWTH = 2.5
-MARGIN = 0.15
+# A row is a stray if it lies beyond the bulk by this share of its size. The edge is this share beyond all other rows.
+MAX_REACH = 0.75
+MARGIN = 0.1
 
 
 class Framed(NamedTuple):
@@ -34,7 +34,12 @@ def framed(points: NDArray[np.float32]) -> Framed:
     low = sample[n_outer]
     high = sample[-1 - n_outer]
     size = (high - low).max()
-    if size == 0 or max(np.ptp(axis) for axis in points.T) <= MAX_GROWTH * size:
+    reach = MAX_REACH * size
+    is_stray = np.logical_or.reduce(
+        [(axis < least - reach) | (axis > most + reach) for axis, least, most in zip(points.T, low, high, strict=True)]
+    )
+    if size == 0 or not is_stray.any():
         return Framed(points, 0)
-    inside = np.clip(points, low - MARGIN * size, high + MARGIN * size)
+    others = points[~is_stray]
+    inside = np.clip(points, others.min(axis=0) - MARGIN * size, others.max(axis=0) + MARGIN * size)
     return Framed(inside, int(np.count_nonzero((inside != points).any(axis=1))))

@@ -1,12 +1,13 @@
 // What lies over the points: the classes' names, a row's true neighbours, and the lasso.
 
 import { neighboursOf } from "./data.js";
+import { BUTTONS_HEIGHT } from "./view.js";
 
 const MAX_NAME_LENGTH = 32;
 const FONT_PIXELS = 12;
 // Names keep so many pixels apart, and clear of the buttons.
 const NAME_GAP = [8, 5];
-const BUTTONS = { left: 0, top: 0, right: 290, bottom: 44 };
+const BUTTONS = { left: 0, top: 0, right: 290, bottom: BUTTONS_HEIGHT };
 const RING_PIXELS = 7;
 
 // Returns the names that were drawn, each with its box.

@@ -1,5 +1,6 @@
 // Where each row is on the screen, in CSS pixels.
 
+export const BUTTONS_HEIGHT = 44;
 const FILLED_SHARE = 0.92;
 const MIN_ZOOM = 0.25;
 const MAX_ZOOM = 2000;
@@ -21,7 +22,7 @@ export class View {
 
   reset() {
     this.zoom = 1;
-    this.shift = [0, 0];
+    this.shift = [0, BUTTONS_HEIGHT / 2];
     this.yaw = this.isSolid ? 0.5 : 0;
     this.pitch = this.isSolid ? 0.3 : 0;
   }
@@ -30,7 +31,7 @@ export class View {
   get scale() {
     const { extents } = this.data;
     const [across, up] = this.isSolid ? [1.2, 1.2] : extents;
-    return this.zoom * FILLED_SHARE * Math.min(this.width / (across || 1), this.height / (up || 1));
+    return this.zoom * FILLED_SHARE * Math.min(this.width / (across || 1), (this.height - BUTTONS_HEIGHT) / (up || 1));
   }
 
   get diameter() {
