@@ -1,6 +1,5 @@
 """How the rows of coordinates, data, metadata and starts find each other."""
 
-import re
 from pathlib import Path
 from unittest import mock
 
@@ -41,10 +40,10 @@ def layout(**columns):
     return pd.DataFrame({**columns, "umap_1": NUMBERS.astype(float), "umap_2": normal(N, 1)[:, 0]})
 
 
-def hovered(cli, *arguments):
+def hovered(cli, *arguments, colour="truth"):
     """For each point of a picture, its x and the value of `truth`."""
     with mock.patch("umapcli.plotting.draw", wraps=plotting.draw) as draw:
-        cli("plot", *arguments, "--color", "truth", out="page.html")
+        cli("plot", *arguments, "--color", colour, out="page.html")
     picture = draw.call_args.kwargs["picture"]
     return picture.coordinates.values[:, 0], picture.colourings[0].values
 
@@ -231,9 +230,8 @@ def test_row_numbers_are_joined_with_row_numbers_and_index_a_side_file(cli, embe
     assert_joined_to_run(cli, "out.parquet", "--data", "meta.csv")
     shuffled(layout(id=NUMBERS)).to_parquet("layout.parquet", index=False)
     cli.save(NUMBERS + 0.5, "truth.npy")
-    page = cli("plot", "layout.parquet", "--color", "truth.npy", out="p.html").read_text()
-    pairs = re.findall(r"id: (\d+)\\u003cbr\\u003etruth.npy: ([\d.]+)", page)
-    assert sorted((int(number), float(truth)) for number, truth in pairs) == [(row, row + 0.5) for row in range(N)]
+    xs, truths = hovered(cli, "layout.parquet", colour="truth.npy")
+    assert np.array_equal(xs + 0.5, truths)
 
 
 def test_a_longer_file_without_ids_is_not_the_datas_rows(cli, embedded):
