@@ -194,3 +194,16 @@ def test_a_page_refuses_too_many_rows_and_another_datas_graph(cli, monkeypatch):
     assert "is of other data" in cli.fails("plot", "embedded.npy", "--graph", other, "-o", "p.html")
     monkeypatch.setattr("umapcli.commands.support.pictures.MAX_PAGE_ROWS", 99)
     assert "at most 99" in cli.fails("run", "data.npy", "--plot", "p.html")
+
+
+def test_a_split_names_each_panels_own_rows(cli, drawn):
+    values, labels = blobs(400, d=2, apart=30)
+    table = coordinates(values, kind=np.array([*"abcd"])[labels], half=np.where(labels < 2, "first", None))
+    cli("plot", table, "--color", "kind", "--split", "half", out="p.png")
+    assert [{text.get_text() for text in axes.texts} for axes in drawn[1].axes] == [{"c", "d"}, {"a", "b"}]
+
+
+def test_long_whole_numbers_stay_apart(cli, drawn):
+    users = 1234567890123456789 + np.arange(60) % 3
+    cli("plot", coordinates(normal(60, 2), user=users), "--color", "user", out="p.html")
+    assert drawn[0].colourings[0].values.names == [str(user) for user in users[:3]]

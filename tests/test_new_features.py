@@ -232,3 +232,9 @@ def test_very_wide_sparse_rows_are_scaled_without_being_filled(cli):
     assert np.allclose(np.load("embedded.graph.npz")["knn_distances"], expected, rtol=1e-4, atol=1e-4)
     assert stored.read_model(Path("model.npz")).points.shape[1] == len(GENES)
     assert np.array_equal(transform(cli, "wide.npz"), fitted)
+
+
+def test_a_model_of_bits_refuses_other_codes(cli):
+    bits = np.random.default_rng(0).integers(2, size=(200, 40)).astype("f4")
+    cli.embed(bits, "--metric", "hamming", "--model", "m.npz")
+    assert "other than 0 and 1" in cli.fails("transform", cli.save(2 * bits, "codes.npy"), "--model", "m.npz")

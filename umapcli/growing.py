@@ -46,16 +46,16 @@ def check_can_grow(model: Model) -> Rows:
 
 def update(model: Model, new: NewRows, metric: MetricSpec, seed: int, report: Report) -> Model:
     old_rows = check_can_grow(model)
-    assert model.neighbors is not None
-    options = _graph_options(model, model.neighbors.k)
+    _, old_neighbors = model.rows_and_neighbors("`update`")
+    options = _graph_options(model, old_neighbors.k)
     with report.stage("prepare"):
         added = transform.matching(new, model, metric, report)(new.features.matrix)
         points = model.metric.points(stacking.one_below_other(model.points, model.points_of(added)), metric.function)
     with report.stage("neighbors"):
-        before = search.Searched(model.cells, model.neighbors)
+        before = search.Searched(model.cells, old_neighbors)
         found = search.grow(points, model.metric, before, options, stage_rng(seed, "neighbors"))
     rows = followed_by(old_rows, new.features.rows)
-    lineage = _next_lineage(model.lineage, new, found.neighbors.k, seed)
+    lineage = _next_lineage(model.lineage, new, found, seed)
     with report.stage("fuzzy"):
         edges = _edges_of(found, options)
     with report.stage("layout"):
@@ -72,7 +72,8 @@ def update(model: Model, new: NewRows, metric: MetricSpec, seed: int, report: Re
     report.absorb(lineage.parameters, facts | {"rows_have_ids": rows.ids is not None})
     if len(found.cells.members) == len(model.cells.members):
         report.warn("Every new row equals one that the model has, or is empty. They may have been added before.")
-    (report.warn if shift > MAX_USUAL_SHIFT else report.note)(
+    say = report.warn if shift > MAX_USUAL_SHIFT else report.note
+    say(
         f"Added {counted(new.features.rows.count, 'row')} to {old_rows.count:,}, "
         f"which moved by a median of {shift:.1%} of the layout's radius."
     )
@@ -111,9 +112,8 @@ def _coordinates(model: Model, found: search.Grown, edges: Csr, seed: int) -> ND
     is_new = order >= len(old)
     moves_old = not (parameters["target"] or parameters.get("densmap"))
     growth = Growth(edges, storage.take_rows(old, np.where(is_new, 0, order)), is_new, moves_old)
-    values = storage.take_rows(
-        lay_out_new(growth, inherit(LayoutOptions(), parameters), seed), _vertices_of(found.coarse)
-    )
+    by_vertex = lay_out_new(growth, inherit(LayoutOptions(), parameters), seed)
+    values = storage.take_rows(by_vertex, _vertices_of(found.coarse))
     if not moves_old:
         values[: len(old)] = old  # the target may have parted equal rows
     return values
@@ -127,18 +127,19 @@ def _vertices_of(coarse: CoarseStructure) -> NDArray[np.int32]:
 
 
 def _graph_options(model: Model, k: int) -> GraphOptions:
-    """A k that was clamped to the number of rows is set free again."""
+    """A k that equals the number of rows may have been clamped, so it is raised to at least the default."""
     options = inherit(GraphOptions(), {name: model.lineage.parameters[name] for name in GRAPH_PARAMETERS})
     return replace(options, n_neighbors=max(k, options.n_neighbors) if k == len(model.coordinates) else k)
 
 
-def _next_lineage(old: Lineage, new: NewRows, k: int, seed: int) -> Lineage:
+def _next_lineage(old: Lineage, new: NewRows, found: search.Grown, seed: int) -> Lineage:
+    method = "exact" if found.cells.centres is None else "cells"
     added = new.features.sha256
     return replace(
         old,
         data_sha256=digests.of_json([old.data_sha256, added]),
         digest=digests.of_json([old.digest, added, seed]),
-        parameters=old.parameters | {"n_neighbors": k},
+        parameters=old.parameters | {"n_neighbors": found.neighbors.k, "knn": method},
     )
 
 

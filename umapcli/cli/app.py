@@ -126,7 +126,7 @@ def transform(source: Input, options: takes.TransformOptions, display: Display) 
 def update(source: Input, options: takes.UpdateOptions, display: Display) -> None:
     """Add new rows to a model's layout. The old rows stay in their places, and new kinds form islands.
 
-    Writes the coordinates of the old rows and then the new, with the column `is_new`, and the next model.
+    Writes the coordinates of the old rows and then the new, with `is_new`, and with --new-model the next model.
     """
     from umapcli.commands.update import update
 
@@ -226,7 +226,7 @@ def inspect(
 def plot(source: CoordinatesFile, options: takes.PlotOptions, display: Display) -> None:
     """Draw coordinates as PNG, SVG, PDF, or an interactive HTML page that works offline.
 
-    A page holds every row, up to 5 million, with names on the map, search, a lasso and each row's true neighbours.
+    A page holds every row, up to 5 million, with names on the map, search, a lasso and, with --graph, true neighbours.
     """
     from umapcli.commands.plot import plot
 

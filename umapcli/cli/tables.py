@@ -78,7 +78,7 @@ def _print_data(found: JsonDict) -> None:
     _line(f"{found['path']}: {found['format']}")
     rows = []
     for matrix in found["matrices"]:
-        stored = f"{matrix['stored_values']:,}" if matrix["stored_values"] else "all"
+        stored = "all" if matrix["stored_values"] is None else f"{matrix['stored_values']:,}"
         rows.append([matrix["name"], _shape(matrix["shape"]), matrix["dtype"], stored])
     _table(rows, "Matrices", ["name", "shape", "type", "stored values"])
     _line(f"Columns: {listed(found['columns'], MAX_LISTED_COLUMNS)}")

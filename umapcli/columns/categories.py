@@ -38,6 +38,8 @@ def interpret(column: Column, name: str, kind: str = "auto") -> Categories | NDA
     are_labels = kind == "categorical" or _are_few_and_whole(distinct)
     if pa.types.is_boolean(column.type) or pa.types.is_dictionary(column.type):
         return _classes_of_text(column)
+    if are_labels and pa.types.is_integer(column.type) and np.abs(distinct).max(initial=0) >= arrow.MAX_EXACT_FLOAT:
+        return _classes_of_text(column)
     if arrow.is_text(column.type):
         classes = _classes_of_text(column, is_missing=np.isnan(numbers))
         return classes if are_labels or _spelling_matters(classes.names, len(distinct)) else numbers

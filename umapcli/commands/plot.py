@@ -126,11 +126,15 @@ def _colourings(
         name: joins.find_column(name, "--color", layout.coordinates.rows, files, parameters.get("use"))
         for name in names
     }
-    used = options.use and files[0].source.named("raw" if options.use == "raw/X" else options.use).name
+    used = options.use and files[0].source.named(options.use).name
     if used and not any(column.gene and column.gene.matrix == used for column in found.values()):
         raise UsageError(f"--use names the matrix that a gene is read from, and {names[0]!r} is no gene of it.")
     run = pictures.Preprocessed(parameters, layout.recorded_data.columns if layout.recorded_data else None)
-    return [pictures.colouring_by(name, column, options.color_type, run) for name, column in found.items()]
+    is_as_stored = used and used != parameters.get("use")
+    return [
+        pictures.colouring_by(name, column, options.color_type, None if is_as_stored else run)
+        for name, column in found.items()
+    ]
 
 
 def _columns_to_colour_by(layout: CoordinatesFile, split: str | None) -> Iterator[tuple[str, Column]]:
@@ -163,7 +167,8 @@ def _hover_columns(layout: CoordinatesFile, files: list[JoinedFile], options: Pl
     """Those that are named; or else the first of the coordinates' other columns, and without --color the data's."""
     rows = layout.coordinates.rows
     if options.hover is not None:
-        names = [name for name in split_names(options.hover) if name != rows.id_name]
+        held = {rows.id_name, *(name for item in options.color or [] for name in split_names(item))}
+        names = [name for name in split_names(options.hover) if name not in held]
         return {without_folder(name): joins.find_column(name, "--hover", rows, files).values for name in names}
     own = files[-1]
     others = set(layout.other_columns)

@@ -1,5 +1,6 @@
 """`transform`: place new rows in a fitted layout."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -27,7 +28,7 @@ from umapcli.types import Column, JsonDict
 def transform(path: Path, options: TransformOptions, display: Display) -> JsonDict:
     model_path = options.require_model("transform")
     check_output(options.common.output, options.select.takes_subset, options.key)
-    labels = list(dict.fromkeys(split_names(options.labels)))
+    labels = split_names(options.labels)
     with Job("transform", options, options.common, [path, model_path], display) as job:
         output = job.claim_output(default_path(path, "parquet"))
         pictures.claim_picture(job, options.plot)
@@ -55,7 +56,8 @@ def transform(path: Path, options: TransformOptions, display: Display) -> JsonDi
         destination.write(Results(coordinates, None, parameters, seed, options.key, features))
         if options.plot:
             old = model.rows or Rows(len(model.coordinates))
-            both = Coordinates(np.vstack([model.coordinates, coordinates.values]), followed_by(old, rows))
+            scored = replace(rows, kept=rows.kept | coordinates.scores)
+            both = Coordinates(np.vstack([model.coordinates, coordinates.values]), followed_by(old, scored))
             colouring = colouring or _colouring_of_scores(coordinates.scores, options.color, labels)
             new_rows.draw_over_old(job, options.plot, both, colouring, seed)
         job.report.note(landing.in_words(result.placed, model, labels))
@@ -95,5 +97,5 @@ def _colouring_of_scores(scores: dict[str, Column], name: str | None, labels: li
             "new rows", categories.Categories(arrow.to_mask(scores["far"]).astype(np.int64), ["familiar", "far"])
         )
     name = name or f"{labels[0]}_predicted"
-    kind = {"predicted": "categorical", "confidence": "continuous"}.get(name.rpartition("_")[2], "auto")
+    kind = "categorical" if name.endswith("_predicted") else "auto"
     return pictures.colouring_by(name, FoundColumn(scores[name]), kind)

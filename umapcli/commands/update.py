@@ -89,10 +89,11 @@ def _as_a_sample(rows: Rows, name: str, model: Model) -> Rows:
     if not model.lineage.diagnostics.get("samples"):
         return rows
     from umapcli.io.samples.names import joined_ids
-    from umapcli.io.samples.source import SAMPLE
+    from umapcli.io.samples.source import OWN_SAMPLE, SAMPLE
 
     column = categories.as_column(categories.Categories(np.zeros(rows.count, np.int64), [name]))
-    return replace(rows, ids=joined_ids({name: rows}).values, kept={SAMPLE: column} | rows.kept)
+    own = {OWN_SAMPLE if title == SAMPLE else title: values for title, values in rows.kept.items()}
+    return replace(rows, ids=joined_ids({name: rows}).values, kept={SAMPLE: column} | own)
 
 
 def check_ids(old: Rows, new: Rows) -> None:

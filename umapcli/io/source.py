@@ -69,9 +69,8 @@ class Gene(NamedTuple):
     def of(cls, matrix: Matrix, place: int, is_gene: NDArray[np.bool_] | None = None, name: str = "") -> "Gene":
         column = matrix[:, [place]]
         values = (column if isinstance(column, np.ndarray) else column.toarray())[:, 0]
-        if (is_gene is not None and not is_gene[place]) or not ValueSample(
-            Features(matrix, Rows(len(values)))
-        ).is_counts:
+        is_other_feature = is_gene is not None and not is_gene[place]
+        if is_other_feature or not ValueSample(Features(matrix, Rows(len(values)))).is_counts:
             return cls(values, name)
         return cls(values, name, row_totals(matrix if is_gene is None or is_gene.all() else matrix[:, is_gene]))
 

@@ -60,6 +60,11 @@ class ColouredClasses(NamedTuple):
         ranking = np.argsort(-self.sizes, kind="stable")
         return ranking[self.places.is_local[ranking]]
 
+    def among(self, is_shown: NDArray[np.bool_], points: NDArray) -> "ColouredClasses":
+        """With the places that they have among some of the rows."""
+        codes = np.where(is_shown & (self.codes < self.n_coloured), self.codes, -1)
+        return colour_classes(Categories(codes, self.names), points, missing="", palette=None)
+
 
 def colour_classes(categories: Categories, points: NDArray, missing: str, palette: str | None) -> ColouredClasses:
     sizes = np.bincount(categories.codes + 1, minlength=len(categories.names) + 1)[1:]

@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 from umapcli.columns.categories import Categories
 from umapcli.plotting import legend
 from umapcli.plotting.colouring import Colouring
+from umapcli.plotting.colours import ColouredClasses
 from umapcli.plotting.framing import framed
 from umapcli.plotting.names import name_classes
 from umapcli.plotting.picture import Picture, Style, drawable, on_one_line
@@ -52,7 +53,7 @@ class _Panel(NamedTuple):
     coloured: PointColours
     title: str = ""
     has_key: bool = True
-    has_names: bool = True
+    named: ColouredClasses | None = None  # its own rows' classes, if they are named on it
 
 
 def write_figure(path: Path, suffix: str, picture: Picture, report: Report) -> None:
@@ -66,7 +67,7 @@ def write_figure(path: Path, suffix: str, picture: Picture, report: Report) -> N
         if picture.split:
             lines = [line for coloured in shades for line in _split(frame.points, coloured, picture.split)]
         else:
-            lines = _in_lines([_Panel(frame.points, coloured) for coloured in shades])
+            lines = _in_lines([_Panel(frame.points, coloured, named=coloured.classes) for coloured in shades])
         inches = SIDE_INCHES if len(shades) == 1 and not picture.split else SHARED_SIDE_INCHES
         figure = _figure_of(lines, inches, picture, frame.notice, labels_axes=True)
         _save(figure, path, suffix)
@@ -80,7 +81,7 @@ def write_contact_sheet(
         colouring = next(iter(picture.colourings), None)
         coloured = colour_points(_in_the_plane(picture.coordinates.values, report), colouring)
         drawn = [
-            _Panel(_in_the_plane(values, report), coloured, title, has_key=number == n_columns - 1, has_names=False)
+            _Panel(_in_the_plane(values, report), coloured, title, has_key=number == n_columns - 1)
             for number, (title, values) in enumerate(panels)
         ]
         _save(_figure_of(_in_lines(drawn, n_columns), SHEET_SIDE_INCHES, picture, "", labels_axes=False), path, ".png")
@@ -92,7 +93,11 @@ def _split(points: NDArray[np.float32], coloured: PointColours, split: Colouring
     codes = split.values.codes
     names = [*split.values.names, split.missing]
     titles = {code: f"{split.name}: {on_one_line(names[code], MAX_TITLE_LENGTH)}" for code in np.unique(codes)}
-    panels = [_Panel(points, coloured.of_only(codes == code), title, has_key=False) for code, title in titles.items()]
+    panels = []
+    for code, title in titles.items():
+        is_shown = codes == code
+        named = coloured.classes and coloured.classes.among(is_shown, points)
+        panels.append(_Panel(points, coloured.of_only(is_shown), title, has_key=False, named=named))
     lines = _in_lines(panels)
     lines[0][-1] = lines[0][-1]._replace(has_key=True)
     return lines
@@ -110,19 +115,11 @@ def _figure_of(lines: list[list[_Panel]], inches: float, picture: Picture, notic
     figure = Figure((inches, inches), style.dpi)
     as_image = not labels_axes or sum(len(panel.points) for line in lines for panel in line) > MAX_VECTOR_POINTS
     grid = [[_add_panel(figure, panel, style, as_image) for panel in line] for line in lines]
-    for line in grid if labels_axes else []:
-        line[0].set_ylabel(drawable(picture.axis_label(1)) or "(random)")
-        for axes in line:
-            axes.set_xlabel(drawable(picture.axis_label(0)))
-
+    if labels_axes:
+        _label_axes(grid, picture)
     gap = PANEL_GAP_INCHES / inches
-    left = 0.0
-    for column in range(len(grid[0]) if len(grid) > 1 or len(grid[0]) > 1 else 0):
-        members = [(number, line[column]) for number, line in enumerate(grid) if column < len(line)]
-        width = max(axes.get_tightbbox().x1 for _, axes in members) / figure.bbox.width  # type: ignore[union-attr]
-        for number, axes in members:
-            axes.set_position((left, -number * (1 + 2 * gap), 1, 1))
-        left += width + gap / 2
+    if sum(map(len, grid)) > 1:
+        _spread_out(grid, gap)
     if style.title:
         has_panel_titles = bool(lines[0][0].title)
         figure.text(0, 1 + gap * (1.2 if has_panel_titles else 0.4), drawable(style.title), fontsize=TITLE_FONT_SIZE)
@@ -133,13 +130,32 @@ def _figure_of(lines: list[list[_Panel]], inches: float, picture: Picture, notic
     return figure
 
 
+def _label_axes(grid: list[list[Axes]], picture: Picture) -> None:
+    for line in grid:
+        line[0].set_ylabel(drawable(picture.axis_label(1)) or "(random)")
+        for axes in line:
+            axes.set_xlabel(drawable(picture.axis_label(0)))
+
+
+def _spread_out(grid: list[list[Axes]], gap: float) -> None:
+    """Each column is as wide as its widest panel with that one's key. The gap is a share of a panel's side."""
+    left = 0.0
+    for column in range(len(grid[0])):
+        members = {number: line[column] for number, line in enumerate(grid) if column < len(line)}
+        boxes = (axes.get_tightbbox() or axes.bbox for axes in members.values())
+        width = max(box.x1 for box in boxes) / grid[0][0].bbox.width
+        for number, axes in members.items():
+            axes.set_position((left, -number * (1 + 2 * gap), 1, 1))
+        left += width + gap / 2
+
+
 def _add_panel(figure: Figure, panel: _Panel, style: Style, as_image: bool) -> Axes:
     inches = figure.get_figwidth()
     axes = figure.add_axes((0, 0, 1, 1))
     draw_points(axes, panel.points, panel.coloured, inches, as_image, style.point_size)
     axes.set_title(drawable(panel.title), fontsize=PANEL_FONT_SIZE)
-    if panel.coloured.classes and panel.has_names:
-        name_classes(axes, panel.points, panel.coloured.classes, inches * TYPOGRAPHIC_POINTS_PER_INCH)
+    if panel.named:
+        name_classes(axes, panel.points, panel.named, inches * TYPOGRAPHIC_POINTS_PER_INCH)
     if panel.has_key:
         legend.add_key(axes, panel.coloured, inches)
     return axes

@@ -53,10 +53,10 @@ def describe_text(name: str, text: NDArray[np.uint8], blocks: Blocks) -> JsonDic
 
 
 def describe_numbers(name: str, values: NDArray[np.float64], blocks: Blocks) -> JsonDict:
-    """As float32, unless that would change a whole number or overflow."""
+    """As float32, unless that would change a value."""
     with np.errstate(over="ignore"):
         narrow = values.astype(np.float32)
-    is_changed = (narrow != values) & (values == np.rint(values))
+    is_changed = (narrow != values) & ~np.isnan(values)
     return {"name": drawable(name), "kind": "numbers", "values": blocks.add(values if is_changed.any() else narrow)}
 
 

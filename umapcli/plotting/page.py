@@ -38,10 +38,11 @@ POLICY = "default-src 'none'; script-src {script}; style-src {style}; form-actio
 
 
 def write_page(path: Path, picture: Picture, report: Report) -> None:
-    points, n_outside = frame = framed(_two_or_three_axes(picture.coordinates.values, report))
+    frame = framed(_two_or_three_axes(picture.coordinates.values, report))
+    points = frame.points
     blocks = Blocks()
     columns, left_out = _columns_of(picture, points, blocks)
-    notices = [frame.notice] if n_outside else []
+    notices = [frame.notice] if frame.n_outside else []
     if left_out:
         notices.append(f"The page is too large for hover text, and lacks: {drawable(listed(left_out))}.")
     for notice in notices:
@@ -49,7 +50,7 @@ def write_page(path: Path, picture: Picture, report: Report) -> None:
 
     trust = picture.neighbors
     if trust:
-        kept = Colouring("neighbours kept", trust.kept_shares)
+        kept = Colouring("neighbours kept", trust.kept_shares.astype(np.float32).astype(np.float64))
         columns.append(packing.describe(kept, points, None, blocks) | {"range": (0, 1)})
     has_scale = any("range" in column for column in columns)
     description = {

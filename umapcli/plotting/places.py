@@ -7,14 +7,16 @@ from numpy.typing import NDArray
 
 from umapcli.numerics.grouping import evenly_spaced
 
-# A core is a disc that holds this share of a class.
+# A core is a disc that holds this share of a class, and of a small one up to this many rows.
 CORE_SHARE = 0.2
+MIN_CORE_ROWS = 10
 # So many of a class's rows are enough to find its core, and so many of all to tell who lives there.
 CLASS_SAMPLE = 200
 SAMPLE_ROWS = 30_000
 # A class has a place of its own if it holds this share of the rows in its core. A batch in a mixed map has none.
 MIN_OWN_SHARE = 0.4
-# Or this many times its share of all rows, whichever is less, and always more than halfway from that to all.
+# Or this many times its share of all rows, whichever is less. A class whose share is over half of MIN_OWN_SHARE
+# must get halfway from that share to the whole core.
 MIN_ENRICHMENT = 10
 # Classes touch if they share a cell of a grid with this many to a side, or one of the next.
 GRID_CELLS = 40
@@ -45,7 +47,7 @@ def places_of(points: NDArray[np.float32], codes: NDArray[np.int64], sizes: NDAr
     )
     for code, rows in enumerate(samples):
         own = points[rows, :2]
-        rank = int(CORE_SHARE * len(rows))
+        rank = max(int(CORE_SHARE * len(rows)), min(len(rows) // 2, MIN_CORE_ROWS))
         squared_radii = np.partition(np.square(own[:, None] - own).sum(axis=2), rank, axis=1)[:, rank]
         x, y = own[squared_radii.argmin()]
         near = other_codes[np.square(across - x) + np.square(up - y) <= squared_radii.min()]

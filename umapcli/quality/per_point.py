@@ -56,7 +56,7 @@ def aligned(layout: NDArray[np.float32], reference: NDArray[np.float32]) -> NDAr
 
 
 class Stability:
-    """Gathers aligned layouts one at a time, so that none has to be kept."""
+    """Sums over aligned layouts, which are added one at a time."""
 
     def __init__(self, first: NDArray[np.float32]) -> None:
         k = min(STABILITY_NEIGHBORS, len(first) - 1)

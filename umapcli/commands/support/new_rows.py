@@ -95,11 +95,12 @@ def _read(job: Job, source: Source, request: MatrixRequest) -> Features:
 def draw_over_old(job: Job, path: Path, both: Coordinates, colouring: plotting.Colouring, seed: int) -> None:
     """`colouring` is of the new rows, which come last. The old are grey."""
     values = colouring.values
-    is_classes = isinstance(values, Categories)
-    own = values.codes if isinstance(values, Categories) else values
-    padded = np.append(np.full(both.rows.count - len(own), -1 if is_classes else np.nan), own)
-    colouring = colouring._replace(
-        values=values._replace(codes=padded) if isinstance(values, Categories) else padded, missing=OLD_ROWS
-    )
+    if isinstance(values, Categories):
+        n_new = len(values.codes)
+        values = values._replace(codes=np.append(np.full(both.rows.count - n_new, -1), values.codes))
+    else:
+        n_new = len(values)
+        values = np.append(np.full(both.rows.count - n_new, np.nan), values)
+    colouring = colouring._replace(values=values, missing=OLD_ROWS)
     picture = pictures.picture_of(both, colouring, job.report.parameters, seed)
-    pictures.draw(job, path, picture._replace(caption=f"{len(own):,} new of {picture.caption}"))
+    pictures.draw(job, path, picture._replace(caption=f"{n_new:,} new of {picture.caption}"))

@@ -82,8 +82,7 @@ def _as_the_run_saw(
     """With the scale's name."""
     parameters = run.parameters if run else {}
     gene = found.gene
-    used = parameters.get("use")
-    is_runs_matrix = gene is None or gene.matrix in (used, "") or not str(used).startswith(("X", "raw", "layers/"))
+    is_runs_matrix = gene is None or gene.matrix in (parameters.get("use"), "")
     method = parameters.get("preprocess") if is_runs_matrix else None
     if method == "arcsinh":
         scaled = Preparation(method, cofactor=parameters["cofactor"]).normalise(np.nan_to_num(values)[:, None])[:, 0]
@@ -92,11 +91,13 @@ def _as_the_run_saw(
         return values, ""
     if gene.totals is None:
         return values, gene.matrix and f"as in {gene.matrix}"
-    is_normalised = method in ("lognorm", "tfidf") or (method is not None and str(used).startswith("obsm/"))
+    # Components and scaled values come from normalised counts too.
+    is_normalised = method in ("lognorm", "tfidf") or (not is_runs_matrix and "use" in parameters)
     if not is_normalised or not (gene.totals > 0).any():
         return values, "counts"
     shares = values / np.where(gene.totals > 0, gene.totals, 1)
-    return np.log1p(shares * np.median(gene.totals[gene.totals > 0])), "log-normalised"
+    logarithms = np.log1p(shares * np.median(gene.totals[gene.totals > 0]))
+    return logarithms.astype(np.float32).astype(np.float64), "log-normalised"
 
 
 def default_colouring(columns: Iterable[tuple[str, Column]], report: Report) -> Colouring | None:

@@ -11,11 +11,12 @@ from numpy.typing import NDArray
 
 from umapcli import runtime
 from umapcli.artifacts import Features
-from umapcli.columns import arrow
+from umapcli.columns import arrow, categories
 from umapcli.errors import UsageError
 from umapcli.io import reading
 from umapcli.io.formats import translating
 from umapcli.io.samples import checks, matching
+from umapcli.io.samples.matching import NAMES_SHOWN
 from umapcli.io.samples.names import JoinedIds, joined_ids
 from umapcli.io.selecting import cell_measures
 from umapcli.io.selecting.cell_measures import CellMeasures
@@ -32,7 +33,6 @@ from umapcli.types import Column, cached_property
 SAMPLE = "sample"
 # What an input's own column of that name is called among them all.
 OWN_SAMPLE = "sample_input"
-NAMES_SHOWN = 3
 
 
 class Samples(Source):
@@ -108,9 +108,8 @@ class Samples(Source):
     def column(self, name: str) -> Column:
         """It is missing in the rows of an input that lacks it."""
         if name == SAMPLE:
-            owners = arrow.from_numpy(np.arange(len(self.parts), dtype=np.int32).repeat(self.sizes)).chunk(0)
-            names = arrow.from_strings([sample.encode() for sample in self.parts]).chunk(0)
-            return pa.chunked_array([pa.DictionaryArray.from_arrays(owners, names)])
+            owners = np.arange(len(self.parts)).repeat(self.sizes)
+            return categories.as_column(categories.Categories(owners, list(self.parts)))
         pieces = [self._own_column(sample, SAMPLE if name == OWN_SAMPLE else name) for sample in self.parts]
         gaps = [pa.chunked_array([pa.nulls(size)]) for size in self.sizes]
         return arrow.concatenated([gap if piece is None else piece for piece, gap in zip(pieces, gaps, strict=True)])

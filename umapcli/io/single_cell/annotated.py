@@ -123,7 +123,7 @@ class AnnDataSource(Source):
 
     def gene(self, name: str, preferred: str | None = None) -> Gene | None:
         """From the matrix that --use names; or else the preferred one unless it is scaled, then `raw`, then X."""
-        used = self._named_by_use().name if self.select.use else None
+        used = self.named(self.select.use).name if self.select.use else None
         if used and not _is_expression(used) and (column := self._column_of_embedding(used, name)):
             return column
         first = [preferred] if preferred and _is_expression(preferred) and self._is_unscaled(preferred) else []
@@ -192,7 +192,7 @@ class AnnDataSource(Source):
     def _choose_matrix(self, request: MatrixRequest) -> MatrixInfo:
         """As scanpy does: X if it is narrow, else the principal components, else X for `prepare` to reduce."""
         if self.select.use:
-            return self._named_by_use()
+            return self.named(self.select.use)
         if request.selection and (fitted_on := self.describe(request.selection)):
             return fitted_on
         matrix = self.describe("X")
@@ -211,8 +211,8 @@ class AnnDataSource(Source):
             raise self.error(f"has no X that can be read as numbers. Pass --use one of: {offered(others)}")
         raise self.error("has no X that can be read as numbers, and no other matrix. Add X, or an embedding to obsm.")
 
-    def _named_by_use(self) -> MatrixInfo:
-        return self.named("raw" if self.select.use == "raw/X" else str(self.select.use))
+    def named(self, name: str) -> MatrixInfo:
+        return super().named("raw" if name == "raw/X" else name)
 
     def _matrix_names(self) -> list[str]:
         names = ["X", "raw"]

@@ -35,7 +35,7 @@ MAX_DISAGREEMENT = 2 * basis.MAX_UNEXPLAINED
 
 def loadings_of(source: Source, selection: str) -> Loadings | None:
     """None unless the file has loadings, and with one of its matrices they give the components in `selection`."""
-    if not isinstance(source, AnnDataSource) or not selection.startswith("obsm/"):
+    if not isinstance(source, AnnDataSource):
         return None
     with translating(source.path):
         axes = _axes_of(source, selection)
@@ -71,8 +71,9 @@ def route_for(source: Source, loadings: Loadings, selection: str) -> Route:
     for genes in offered:
         with suppress(DataError):
             projected[genes.selection] = loadings.project(genes, Report())
+    unconfirmed = Route() if used else Route(next(iter(projected), offered[0].selection if offered else None))
     if own is None:
-        return Route(next(iter(projected), offered[0].selection if offered else None))
+        return unconfirmed
 
     own = own[:, source.select.column_range or slice(None)]
     allowed = MAX_DISAGREEMENT * np.square(own).sum()
@@ -80,13 +81,13 @@ def route_for(source: Source, loadings: Loadings, selection: str) -> Route:
         return Route(is_confirmed=True)
     if used == selection and projected:
         raise source.error(f"{used} is not in the model's basis, as its genes show. Leave out --use to project those.")
-    return Route() if used else Route(next(iter(projected), offered[0].selection if offered else None))
+    return unconfirmed
 
 
 def _axes_of(source: AnnDataSource, selection: str) -> NDArray[np.float32] | None:
     """As scanpy names them, with or without `key_added`, and as our own --key does."""
     key = selection.removeprefix("obsm/")
-    for name in ("PCs", key, key.removesuffix("pca") + "PCs"):
+    for name in (key, key.removesuffix("pca") + "PCs", "PCs"):
         element = elements.find(source.root, f"varm/{name}")
         if element is not None and not elements.is_group(element) and elements.describe_matrix(element, name):
             axes = np.nan_to_num(np.asarray(elements.read_matrix(element), np.float32))

@@ -55,7 +55,8 @@ export function valueAt(column, row) {
   const value = column.values[row];
   if (column.kind === "classes") return value < column.nameCount ? column.names[value] : "";
   if (Number.isNaN(value)) return "";
-  return String(column.values instanceof Float32Array ? Number(value.toPrecision(SIGNIFICANT_DIGITS)) : value);
+  const isExact = Number.isInteger(value) || column.values instanceof Float64Array;
+  return String(isExact ? value : Number(value.toPrecision(SIGNIFICANT_DIGITS)));
 }
 
 export function neighboursOf(data, row) {

@@ -5,6 +5,7 @@ import { neighboursOf, valueAt } from "./data.js";
 import { inTheme } from "./paint.js";
 
 const MAX_SHARES_SHOWN = 8;
+const MAX_DIGITS = 15;
 const MAX_EXAMPLES = 20;
 
 export function element(tag, properties, ...children) {
@@ -32,7 +33,7 @@ export function legendOf(data, { column, theme }, toggle) {
   if (column.kind === "numbers") {
     const ramp = element("div", { className: "ramp" });
     ramp.style.background = `linear-gradient(to right, ${data.ramp})`;
-    const [low, high] = column.range.map((value) => String(Number(value.toPrecision(3))));
+    const [low, high] = column.range.map((value) => rounded(value, column));
     return [element("h2", {}, column.name), ramp, entry("div", null, low, high)];
   }
   const entries = column.names.map((name, code) => {
@@ -69,11 +70,17 @@ export function detailsOfRows(data, rows, choose) {
   ];
 }
 
+// With the digits that tell the ends of the column's scale apart, and two more.
+function rounded(value, { range: [low, high] }) {
+  const digits = 3 + Math.ceil(Math.log10(Math.max(Math.abs(low), Math.abs(high)) / (high - low)));
+  return String(Number(value.toPrecision(Math.min(Math.max(digits, 3), MAX_DIGITS) || 3)));
+}
+
 function makeUpOf(column, rows) {
   if (column.kind === "numbers" && !column.isId) {
     const known = rows.map((row) => column.values[row]).filter((value) => !Number.isNaN(value));
     const mean = known.reduce((sum, value) => sum + value, 0) / known.length;
-    return known.length ? [entry("div", null, `mean ${column.name}`, mean.toPrecision(3))] : [];
+    return known.length ? [entry("div", null, `mean ${column.name}`, rounded(mean, column))] : [];
   }
   if (column.kind !== "classes") return [];
   const counts = column.names.map((name) => ({ name, count: 0 }));

@@ -17,7 +17,7 @@ from umapcli.report import Report
 from umapcli.stages.cluster import markers
 from umapcli.stages.prepare import recipes
 from umapcli.stages.prepare.choosing import choose_cofactor, choose_transformation
-from umapcli.stages.prepare.values import ValueSample
+from umapcli.stages.prepare.values import MIN_GENES, ValueSample
 from umapcli.types import Column, Matrix
 
 # A name is made of some of the first few markers.
@@ -27,8 +27,6 @@ MARKERS_IN_NAME = 3
 MAX_MARKERS_IN_NAME = 6
 # So many of a cluster's texts are read.
 MAX_TEXTS = 1000
-# Fewer features are a panel of markers.
-MIN_GENES = 100
 
 
 class Measurements(NamedTuple):

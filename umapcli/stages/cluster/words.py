@@ -57,7 +57,7 @@ def word_table(texts: Column) -> WordTable:
 def word_scores(inside: ColumnSums, elsewhere: ColumnSums) -> NDArray[np.float64]:
     """The share of the cluster's texts that hold the word, times the logarithm of how much likelier it is there.
 
-    One more text is counted on each side, so that a word gains little from being rare everywhere.
+    The share of one of its texts is added on each side, so that a word gains little from being rare everywhere.
     """
     ratios = (inside.means + 1 / inside.n_rows) / (elsewhere.means + 1 / inside.n_rows)
     return inside.means * log(ratios)

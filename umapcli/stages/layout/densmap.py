@@ -93,9 +93,8 @@ class DensityTerm:
         variance = max(mean_square - mean * mean, 0) + self._variance_shift + MIN_SQUARED_RADIUS
 
         def set_factors(block: slice) -> None:
-            slopes = (self._data_scores[block] - covariance / variance * (log_radii[block] - mean)) / math.sqrt(
-                variance
-            )
+            residuals = self._data_scores[block] - covariance / variance * (log_radii[block] - mean)
+            slopes = residuals / math.sqrt(variance)
             self._factors[block, BY_MASS] = self._weights[block] * slopes * SLOTS / masses[block]
             self._factors[block, BY_MOMENT] = self._factors[block, BY_MASS] / squared_radii[block]
 

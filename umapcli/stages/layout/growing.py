@@ -84,9 +84,8 @@ class _Mover:
             for level in coarsening.levels_of(self._edges_among(novel), self._degrees[novel])[1:]:
                 groupings.append(level.parents[groupings[-1]])
             for groups in reversed(groupings[1:] or groupings):
-                self._move(
-                    novel, groups, plan.schedule.coarse_steps(n_coarse_steps(plan, groups.max() + 1), plan.curve)
-                )
+                n_steps = n_coarse_steps(plan, groups.max() + 1)
+                self._move(novel, groups, plan.schedule.coarse_steps(n_steps, plan.curve))
         self._move(new, row_numbers(len(new)), self._steps_from(NEW_PROGRESS))
 
     def sort_all(self, share_new: float) -> None:
@@ -109,7 +108,8 @@ class _Mover:
         numbers[vertices] = row_numbers(len(vertices))
         own = self._edges.take(vertices)
         ends = numbers[own.indices]
-        return Csr(offsets(ends >= 0)[own.indptr], ends[ends >= 0], own.data[ends >= 0])
+        is_inner = ends >= 0
+        return Csr(offsets(is_inner)[own.indptr], ends[is_inner], own.data[is_inner])
 
     def _move(self, vertices: NDArray[np.int32], groups: NDArray[np.int32], steps: Steps) -> None:
         """Each group of those vertices moves as one, among all the others, which stay."""

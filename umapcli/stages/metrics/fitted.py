@@ -158,14 +158,14 @@ def _summary_of(argument: float | NDArray[np.float64]) -> object:
 
 def _quickest_equivalent(name: str, power: float, matrix: Matrix) -> str:
     """A metric that gives the same distances on these rows."""
-    if name == "hamming" and _is_binary(matrix):
+    if name == "hamming" and is_binary(matrix):
         return "matching"
     if name in ("minkowski", "wminkowski"):
         return NAMED_POWERS.get(power, name)
     return name
 
 
-def _is_binary(matrix: Matrix) -> bool:
+def is_binary(matrix: Matrix) -> bool:
     values = values_of(matrix)
     return all(storage.each_row_block(lambda rows: ((values[rows] == 0) | (values[rows] == 1)).all(), values))
 

@@ -1,4 +1,7 @@
-"""Adding rows to a finished search. The new rows are searched for, and the old learn of them from their lists."""
+"""Adding rows to a finished search.
+
+The new rows are searched for, and the old learn of them from their lists. If many are new, all are searched for again.
+"""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -106,10 +109,9 @@ def _tell_old_rows(
         rows = changed[batch]
         queries = row_numbers(len(rows))
         best = Shortlist.empty(salts[rows], neighbors.k - 1)
-        own = (
-            np.ascontiguousarray(lists.take(rows, axis=0)[:, 1:]) for lists in (neighbors.indices, neighbors.distances)
-        )
-        offer_scores(best, queries, *own)
+        own_rows = np.ascontiguousarray(neighbors.indices.take(rows, axis=0)[:, 1:])
+        own_distances = np.ascontiguousarray(neighbors.distances.take(rows, axis=0)[:, 1:])
+        offer_scores(best, queries, own_rows, own_distances)
         offers = by_row.members[by_row.starts[rows[0]] : by_row.starts[rows[-1] + 1]]
         offer_scores(best, queries.repeat(by_row.starts[rows + 1] - by_row.starts[rows]), news[offers], gaps[offers])
         neighbors.indices[rows, 1:] = best.rows()

@@ -7,7 +7,7 @@ from umapcli.errors import DataError
 from umapcli.options.declaring import flag_of
 from umapcli.options.groups import LOGNORM_OPTIONS, PrepareOptions
 from umapcli.report import Report, counted
-from umapcli.stages.metrics.table import PRECOMPUTED
+from umapcli.stages.metrics.table import METRICS, PRECOMPUTED
 from umapcli.stages.prepare.recipes import COUNT_METHODS
 from umapcli.stages.prepare.units import are_one_family, find_dominant_column, in_numbered_family
 from umapcli.stages.prepare.values import ValueSample, are_peaks
@@ -19,17 +19,7 @@ PCA_METRICS = ("euclidean", "cosine", "correlation")
 # whether values are equal or zero, or need the values as they are.
 UNIT_SENSITIVE_METRICS = (*PCA_METRICS, "sqeuclidean", "manhattan", "chebyshev", "minkowski")
 # These ask only which values are equal or zero, and no principal component is either.
-EQUALITY_METRICS = (
-    "hamming",
-    "jaccard",
-    "dice",
-    "sokalsneath",
-    "matching",
-    "rogerstanimoto",
-    "sokalmichener",
-    "russellrao",
-    "yule",
-)
+EQUALITY_METRICS = tuple(name for name, metric in METRICS.items() if metric.domain in ("sets", "codes"))
 
 
 class Method(NamedTuple):

@@ -14,6 +14,8 @@ from umapcli.types import Matrix, cached_property
 SAMPLE_ROWS = 200
 # Cell Ranger's name for the feature type of genes.
 GENES = "Gene Expression"
+# Fewer features are a panel of markers.
+MIN_GENES = 100
 # Without a colon, only long numbers tell a peak from any other numbered name.
 PEAK_NAME = re.compile(r"\S+:\d+-\d+|[\w.]+[:_-]\d{3,}[-_]\d{3,}")
 MIN_PEAK_SHARE = 0.9

@@ -26,7 +26,7 @@ TOTAL_TOLERANCE = 0.1
 # Logarithms that cannot be normalised again serve as they are, if their scale is within this factor of the reference's.
 MAX_SCALE_RATIO = 1.4
 FIT_ON_COUNTS = "A model that is fitted on counts, with `run --use`, takes any file's."
-MAX_MISSING_SHARE = 0.5
+MAX_MISSING_GENE_SHARE = 0.5
 # The components of a file's own PCA are at right angles over its rows. In any other basis the cosines between them are
 # about one over the root of the number of rows, and never this share of it.
 MAX_CHANCE_SHARE = 0.02
@@ -46,7 +46,7 @@ class Loadings:
         """From counts, or from the logarithms of normalised counts."""
         places = places_among(genes.names or [], self.genes)
         missing = [self.genes[place] for place in np.flatnonzero(places < 0)]
-        if len(missing) > MAX_MISSING_SHARE * len(places):
+        if len(missing) > MAX_MISSING_GENE_SHARE * len(places):
             raise DataError(
                 f"{genes.selection} lacks {len(missing):,} of the {len(places):,} genes behind the model's components: "
                 f"{listed(missing, 4)}. Name them alike, or fit a model on the genes that both have."
@@ -79,11 +79,9 @@ class Loadings:
             )
         taken = matrix[:, columns]
         taken.sort_indices()
-        if (
-            not can_normalise
-            and self.usual_sum
-            and not 1 / MAX_SCALE_RATIO <= usual_sum(taken) / self.usual_sum <= MAX_SCALE_RATIO
-        ):
+        if can_normalise or not self.usual_sum:
+            return taken
+        if not 1 / MAX_SCALE_RATIO <= usual_sum(taken) / self.usual_sum <= MAX_SCALE_RATIO:
             raise DataError(
                 f"{genes.selection} was normalised to another total than the model's reference, and one of the two "
                 f"has too few genes left to tell which. Normalise both alike. {FIT_ON_COUNTS}"
@@ -93,13 +91,14 @@ class Loadings:
 
 def fit_loadings(guess: Loadings, genes: Features, components: NDArray) -> Loadings | None:
     """With the offset by which `guess` gives these rows their components. None if no offset does."""
-    if not guess.accepts(genes) or (places_among(genes.names or [], guess.genes) < 0).any():
+    places = places_among(genes.names or [], guess.genes)
+    if not guess.accepts(genes) or (places < 0).any():
         return None
     errors = guess.project(genes, Report()).astype(np.float64) - components
     if not errors.var(axis=0).sum() <= MAX_UNEXPLAINED * components.var(axis=0, dtype=np.float64).sum():
         return None
     projection = guess.projection._replace(offset=errors.mean(axis=0).astype(np.float32))
-    logarithms = guess.logarithms(genes, places_among(genes.names or [], guess.genes))
+    logarithms = guess.logarithms(genes, places)
     return replace(guess, usual_sum=usual_sum(logarithms), projection=projection)
 
 

@@ -11,6 +11,8 @@ from umapcli.artifacts import Features
 from umapcli.errors import DataError
 from umapcli.report import Report, counted, listed
 from umapcli.stages.prepare.recipes import COUNT_METHODS, Preparation
+from umapcli.stages.prepare.values import MIN_GENES
+from umapcli.stages.transform.basis import MAX_MISSING_GENE_SHARE
 from umapcli.stages.transform.model import Model
 from umapcli.types import Matrix
 
@@ -18,8 +20,6 @@ from umapcli.types import Matrix
 # not measured, and may be all that tells two kinds of cell apart. Antibody panels have under a hundred markers, and
 # are not normalised as counts.
 MIN_COUNTED_GENES = 51
-MIN_NORMALISED_GENES = 100
-MAX_MISSING_GENE_SHARE = 0.5
 NAMES_SHOWN = 4
 
 
@@ -27,7 +27,7 @@ def could_be_genes(n_features: int, preparation: Preparation) -> bool:
     """Rather than a panel of markers, of which none may be missing."""
     if preparation.method in COUNT_METHODS:
         return n_features >= MIN_COUNTED_GENES
-    return n_features >= MIN_NORMALISED_GENES and preparation.method != "arcsinh"
+    return n_features >= MIN_GENES and preparation.method != "arcsinh"
 
 
 def match(features: Features, model: Model, report: Report) -> Callable[[Matrix], Matrix]:

@@ -34,8 +34,8 @@ class Voters(NamedTuple):
         from umapcli.columns import arrow
 
         numbers = arrow.as_numbers(column)
-        is_measured = numbers is not None and not isinstance(categories.interpret(column, name), categories.Categories)
-        if is_measured and numbers is not None and (numbers % 1 > 0).any():
+        has_fractions = numbers is not None and (numbers % 1 > 0).any()
+        if has_fractions and not isinstance(categories.interpret(column, name), categories.Categories):
             raise DataError(f"--labels needs classes, and {name!r} holds measurements. Name another column.")
         own = categories.as_classes(column, name)
         labelled = np.flatnonzero(own.codes >= 0)

@@ -84,11 +84,15 @@ def limits_after_growth(
     if old.preparation.projection is None or old.neighbors is None:
         return limits
     old_share = len(old.spacing) / len(spacing)
-    figures = zip(
-        limits, Limits.of(old), limits_of(old.neighbors, old.spacing, old.cells.members, has_profile), strict=True
-    )
+    corrected = Limits.of(old)
+    plain = limits_of(old.neighbors, old.spacing, old.cells.members, has_profile)
+
+    def adjusted(limit: float, old_corrected: float, old_plain: float) -> float:
+        return limit * (1 + old_share * (old_corrected / old_plain - 1)) if old_plain else limit
+
     return Limits(
-        *(now * (1 + old_share * (corrected / plain - 1)) if plain else now for now, corrected, plain in figures)
+        novelty=adjusted(limits.novelty, corrected.novelty, plain.novelty),
+        distance=adjusted(limits.distance, corrected.distance, plain.distance),
     )
 
 

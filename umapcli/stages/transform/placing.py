@@ -100,7 +100,9 @@ class Placer:
         unseen = np.flatnonzero(~is_known)
         if len(unseen):
             their_hashes = row_hashes._replace(hashes=row_hashes.hashes[unseen])
-            some, (nearest.rows[unseen], nearest.distances[unseen]) = self._place_unseen(queries[unseen], their_hashes)
+            some, their_nearest = self._place_unseen(queries[unseen], their_hashes)
+            nearest.rows[unseen] = their_nearest.rows
+            nearest.distances[unseen] = their_nearest.distances
             placed.put(unseen, some)
         return placed, nearest
 

@@ -6,6 +6,7 @@ from umapcli.numerics.rowwise import values_of
 from umapcli.options.groups import PrepareOptions
 from umapcli.options.reading import SelectOptions
 from umapcli.options.values import inherit
+from umapcli.stages.metrics.fitted import is_binary
 from umapcli.stages.prepare.choosing import choose_transformation
 from umapcli.stages.prepare.recipes import COUNT_METHODS
 from umapcli.stages.prepare.values import ValueSample
@@ -19,6 +20,9 @@ DECLARE_RAW_VALUES = "If these are raw all the same, pass --assume counts."
 def check(features: Features, model: Model, assume_counts: bool) -> None:
     training_options = inherit(SelectOptions(), {"assume": model.lineage.options.get("assume")})
     was_assumed = training_options.assumes("counts")
+    holds_bits = model.lineage.parameters["metric"] == "hamming" and model.metric.metric == "matching"
+    if holds_bits and not is_binary(features.matrix):
+        raise DataError("has values other than 0 and 1, which a model of bits cannot compare. Fit it on all the rows.")
     if model.preparation.method in COUNT_METHODS:
         _require_counts(ValueSample(features), model, are_declared_raw=assume_counts or was_assumed)
     elif model.preparation.method == "arcsinh":
