@@ -11,7 +11,7 @@ from layouts import MAIN, OTHERS, REAL_OTHERS
 from make_bench_data import atlas
 from measure import HERE, RESULTS, header, median, ours, record_of, row, speedup, timed
 
-GRAPH = RESULTS / "groups.graph.npz"
+GRAPH = RESULTS / "clustered.graph.npz"
 OUTPUT = RESULTS / "groups.parquet"
 N_SAMPLES = 8
 SCORED_ROWS = 3000
