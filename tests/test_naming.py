@@ -158,7 +158,7 @@ def test_a_name_stays_text_in_a_sheet_and_labels_the_picture(cli):
     pd.DataFrame(VECTORS[:, :3], columns=["=cmd()", "b", "c"]).to_parquet("t.parquet")
     cli("run", "t.parquet", *BY_FEATURES, "--plot", "p.svg", *QUICK, out="x.parquet")
     assert "'=cmd()" in pd.read_csv("s.csv")["marker"].tolist()
-    assert ": =cmd()" in (cli.folder / "p.svg").read_text()
+    assert ">=cmd()" in (cli.folder / "p.svg").read_text()
 
 
 def test_a_summary_without_names_has_the_sizes(cli):
