@@ -8,7 +8,10 @@ from typing import IO, TYPE_CHECKING
 
 if TYPE_CHECKING:
     import h5py
-    from _typeshed import ReadableBuffer
+    from _typeshed import ReadableBuffer, WriteableBuffer
+
+# After a write has failed, so much of what follows is held in memory.
+MAX_UNWRITTEN_BYTES = 256 << 20
 
 
 def open_hdf5(file: Path | IO[bytes], mode: str = "r") -> "h5py.File":
@@ -51,14 +54,37 @@ def editing_hdf5(path: Path, mode: str) -> Iterator["h5py.File"]:
 class _ForgivingFile(io.FileIO):
     """HDF5 cannot unwind from a failed write, so the failure is held back until it has closed the file."""
 
-    failure: OSError | None = None
+    def __init__(self, path: Path, mode: str) -> None:
+        super().__init__(path, mode)
+        self.failure: OSError | None = None
+        # HDF5 reads back what it takes to be written, and crashes on anything else. By their offsets, in order.
+        self._unwritten: list[tuple[int, bytes]] = []
+        self._n_unwritten_bytes = 0
 
     def write(self, data: "ReadableBuffer") -> int:
         content = memoryview(data).cast("B")
+        offset = self.tell()
         n_written = 0
         with self._holding_back():
             while n_written < len(content) and not self.failure:
                 n_written += super().write(content[n_written:])
+        if self.failure and self._n_unwritten_bytes + len(content) <= MAX_UNWRITTEN_BYTES:
+            self._unwritten.append((offset, content.tobytes()))
+            self._n_unwritten_bytes += len(content)
+        return len(content)
+
+    def readinto(self, buffer: "WriteableBuffer") -> int:
+        content = memoryview(buffer).cast("B")
+        start = self.tell()
+        n_read = super().readinto(content) or 0
+        if not self.failure:
+            return n_read
+        content[n_read:] = bytes(len(content) - n_read)
+        for offset, data in self._unwritten:
+            first = max(offset, start)
+            last = min(offset + len(data), start + len(content))
+            if first < last:
+                content[first - start : last - start] = data[first - offset : last - offset]
         return len(content)
 
     def truncate(self, size: int | None = None) -> int:
