@@ -282,7 +282,7 @@ def test_lognorm_is_scanpys_recipe():
     import scanpy
 
     matrix = with_rare_genes(counts(1000), 600)
-    fitted, ours = recipes.fit(matrix, Preparation("lognorm"), 10, 200, min_cells=3)
+    fitted, ours, *_ = recipes.fit(matrix, Preparation("lognorm"), 10, recipes.GeneChoice(200, min_cells=3))
     data = anndata.AnnData(scipy.sparse.csr_matrix(matrix))
     scanpy.pp.filter_genes(data, min_cells=3)
     scanpy.pp.normalize_total(data)
