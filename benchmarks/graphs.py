@@ -1,12 +1,10 @@
 """The graph stage alone, with its recall: beside an earlier release and other searches, under each family of metrics,
 and on data that is hard to cut into cells."""
 
-import sys
-
 import numpy as np
 from features import derived
 from inputs import AWKWARD, DATA, Input, awkward
-from measure import HERE, RESULTS, UMAPCLI, header, median, record_of, row, speedup, timed
+from measure import HERE, PEERS_PYTHON, RESULTS, UMAPCLI, header, median, record_of, row, speedup, timed
 from scipy.spatial.distance import cdist
 
 OUTPUT = RESULTS / "graph.npz"
@@ -70,7 +68,7 @@ def own_lists():
 
 
 def search(tool, path, metric):
-    return timed(sys.executable, HERE / "peer_search.py", tool, path, metric, LISTS)
+    return timed(PEERS_PYTHON, HERE / "peer_search.py", tool, path, metric, LISTS)
 
 
 def compare(source, options):

@@ -1,7 +1,6 @@
 """Clusters beside igraph's, integration beside harmonypy's, and samples to named groups beside scanpy with both."""
 
 import json
-import sys
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -9,7 +8,7 @@ import scipy.sparse
 from inputs import DATA, REAL, write_samples
 from layouts import MAIN, OTHERS, REAL_OTHERS
 from make_bench_data import atlas
-from measure import HERE, RESULTS, header, median, ours, record_of, row, speedup, timed
+from measure import HERE, PEERS_PYTHON, RESULTS, header, median, ours, record_of, row, speedup, timed
 
 GRAPH = RESULTS / "clustered.graph.npz"
 OUTPUT = RESULTS / "groups.parquet"
@@ -19,7 +18,7 @@ SCORED_ROWS = 3000
 
 def group_peer(tool, *arguments):
     """The whole process, and what it printed."""
-    run = timed(sys.executable, HERE / "peer_groups.py", tool, *arguments)
+    run = timed(PEERS_PYTHON, HERE / "peer_groups.py", tool, *arguments)
     return run, json.loads(run.printed.splitlines()[-1])
 
 

@@ -8,7 +8,7 @@ import time
 
 import numpy as np
 from inputs import DATA, Input, write_counts, write_wide
-from measure import HERE, RESULTS, UMAPCLI, header, median, ours, peer, record_of, row, speedup, timed
+from measure import HERE, PEERS_PYTHON, RESULTS, UMAPCLI, header, median, ours, peer, record_of, row, speedup, timed
 from releases import READER_ROWS, reader_file
 
 OWN = RESULTS / "job.parquet"
@@ -101,7 +101,8 @@ def calls():
     """The second call from Python on small."""
 
     def measure(tool):
-        printed = timed(sys.executable, HERE / "second_call.py", tool, Input("small").make().path).printed
+        python = PEERS_PYTHON if tool == "umap-learn" else sys.executable
+        printed = timed(python, HERE / "second_call.py", tool, Input("small").make().path).printed
         return [float(number) for number in printed.split()]
 
     theirs, _ = measure("umap-learn")

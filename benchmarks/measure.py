@@ -14,6 +14,8 @@ from typing import NamedTuple
 HERE = Path(__file__).resolve().parent
 RESULTS = HERE / "results"
 UMAPCLI = Path(sys.executable).with_name("umapcli")
+PEERS = HERE / "peers"
+PEERS_PYTHON = PEERS / ".venv/bin/python"
 # These pin OpenBLAS to an old kernel, or keep Python from caching bytecode; either would handicap the peers.
 HANDICAPS = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "PYTHONDONTWRITEBYTECODE")
 
@@ -45,8 +47,12 @@ def ours(source, output, *options, command="run", env=None, prefix=(), program=U
     return timed(*prefix, program, command, source, "-o", output, *options, env=env)
 
 
+def install_peers():
+    timed("uv", "sync", "--locked", "--project", PEERS)
+
+
 def peer(tool, source, output, env=None, **parameters):
-    return timed(sys.executable, HERE / "peer.py", tool, source, output, json.dumps(parameters, default=str), env=env)
+    return timed(PEERS_PYTHON, HERE / "peer.py", tool, source, output, json.dumps(parameters, default=str), env=env)
 
 
 def record_of(output):

@@ -1,6 +1,6 @@
 """Time umapcli and its peers as whole processes, in turn. Run it with nothing else running:
 
-    uv run --group bench python benchmarks/run.py [layouts] [graphs] [features] [jobs] [groups] [growth]
+    uv run python benchmarks/run.py [layouts] [graphs] [features] [jobs] [groups] [growth]
         [releases] [--only NAMES]
 
 It needs GNU time, Debian's dataset-fashion-mnist, and micromamba for `words`. Pictures go to benchmarks/results.
@@ -16,7 +16,7 @@ import jobs
 import layouts
 import releases
 from inputs import Input
-from measure import RESULTS, UMAPCLI, ours, peer, timed
+from measure import RESULTS, UMAPCLI, install_peers, ours, peer, timed
 
 SUITES = {
     "layouts": layouts,
@@ -56,6 +56,7 @@ if __name__ == "__main__":
     parser.add_argument("--no-peers", action="store_true", help="leave other tools out of the suite `graphs`")
     options = parser.parse_args(namespace=Options())
     RESULTS.mkdir(exist_ok=True)
+    install_peers()
     warm_up(options.earlier, with_peers=bool({"layouts", "features", "jobs", "groups"} & set(options.suites)))
     for name in options.suites:
         SUITES[name].run(options)

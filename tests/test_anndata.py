@@ -14,6 +14,7 @@ import pandas as pd
 import pyarrow.parquet as pq
 import pytest
 import scipy.sparse
+import zarr
 from cells import CELL_NAMES, N_CELLS, QUICK, TYPES, annotated, counts, logged, recipe_of, words, write_cells
 from helpers import axes_of, label_agreement, normal
 from reading_helpers import read
@@ -189,7 +190,7 @@ def test_only_what_is_needed_is_read(cli):
     with h5py.File(name, "r+") as file:
         file.create_group("uns/alien").attrs["encoding-type"] = "from-the-future"
         file["X/indices"][0] = 10**6
-        file["obs/_index"][:] = ["same"] * N_CELLS
+        file["obs/_index/values"][:] = ["same"] * N_CELLS
     expected = cli.embed(components, *QUICK)
     for use in ((), ("--use", "frame"), ("--use", "obsm/thin")):
         output = cli("run", name, *use, "--keep", "type,depth", *QUICK, out="x.parquet")
@@ -239,11 +240,17 @@ def test_an_unknown_filter_is_named(cli):
     assert "damaged" not in message
 
 
-def test_a_zarr_store_may_hold_elements_that_zarr_cannot_open(cli):
+@pytest.mark.parametrize(
+    "version, metadata_file, unknown_codec",
+    [(2, ".zarray", {"compressor": {"id": "unheard-of"}}), (3, "zarr.json", {"codecs": [{"name": "unheard-of"}]})],
+)
+def test_a_zarr_store_may_hold_elements_that_zarr_cannot_open(cli, version, metadata_file, unknown_codec):
     matrix = normal(N_CELLS, 5)
-    name = write_cells(matrix, "cells.zarr", obsm={"odd": matrix}, uns={"odd": np.arange(3), "note": "kept"})
-    for metadata in Path(name).rglob("odd/.zarray"):
-        metadata.write_text(json.dumps(json.loads(metadata.read_text()) | {"compressor": {"id": "unheard-of"}}))
+    name = "cells.zarr"
+    data = annotated(matrix, obsm={"odd": matrix}, uns={"odd": np.arange(3), "note": "kept"})
+    anndata.io.write_elem(zarr.open_group(name, mode="w", zarr_format=version), "/", data)
+    for metadata in Path(name).rglob(f"odd/{metadata_file}"):
+        metadata.write_text(json.dumps(json.loads(metadata.read_text()) | unknown_codec))
     Path(name, "obsm/.DS_Store").write_text("stray")
     written = anndata.read_h5ad(cli("run", name, *QUICK, out="out.h5ad"))
     assert "obsm/odd" in cli.last.err

@@ -62,13 +62,14 @@ def test_rows_that_are_left_out_get_nan_and_no_edges(cli):
     data = annotated(normal(N_CELLS, 5))
     data.obs["note"] = np.where(TYPES == 0, None, "text")
     data.obs["visits"] = pd.array([None, 1, 2] * (N_CELLS // 3), "Int64")
+    types_before = data.obs.dtypes
     umapcli.embed(data, where="visits=1", keep="note", n_epochs=5, output="subset.h5ad")
     subset = anndata.read_h5ad("subset.h5ad")
     is_taken = TYPES == 1
     assert np.array_equal(subset.X, data.X[is_taken])
     assert np.array_equal(data.obsm["X_umap"][is_taken], subset.obsm["X_umap"])
     assert np.isnan(data.obsm["X_umap"][~is_taken]).all()
-    assert data.obs["note"].dtype == object
+    assert data.obs.dtypes.equals(types_before)
     for graph in ("connectivities", "distances"):
         assert data.obsp[graph].nnz == subset.obsp[graph].nnz
         assert (data.obsp[graph][is_taken][:, is_taken] != subset.obsp[graph]).nnz == 0

@@ -137,7 +137,7 @@ def test_a_graph_within_an_h5ad(cli):
     cells = anndata.read_h5ad(write_cells(counts()))
     scanpy.pp.normalize_total(cells)
     scanpy.pp.log1p(cells)
-    scanpy.pp.neighbors(cells, use_rep="X")
+    scanpy.pp.neighbors(cells, use="X")
     cells.write_h5ad("theirs.h5ad")
     written = anndata.read_h5ad(cli("cluster", "theirs.h5ad", "--name-by", "features", out="x.h5ad"))
     assert adjusted_rand_score(written.obs["type"], written.obs["cluster"]) > 0.9

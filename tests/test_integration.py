@@ -75,7 +75,7 @@ def test_variable_genes_are_chosen_within_batches_as_scanpy_does(cli):
     across = anndata.read_h5ad(cli("run", "cells.h5ad", *options, out="y.h5ad"))
     scanpy.pp.normalize_total(cells)
     scanpy.pp.log1p(cells)
-    scanpy.pp.highly_variable_genes(cells, flavor="cell_ranger", n_top_genes=80, batch_key="batch")
+    scanpy.pp.highly_variable_genes(cells, flavor="cell_ranger", n_top_genes=80, batch=anndata.acc.A.obs["batch"])
     theirs = cells.var["highly_variable"]
     assert (ours.var["highly_variable"] & theirs).sum() >= 75 > (across.var["highly_variable"] & theirs).sum()
 
@@ -206,6 +206,6 @@ def test_an_object_gets_no_components_with_gaps(cli):
 @pytest.mark.parametrize("name", ["filtered_feature_bc_matrix", "filtered_feature_bc_matrix.h5"])
 def test_cell_rangers_gene_ids_and_types_are_kept(cli, shared, name):
     written = anndata.read_h5ad(cli("run", shared / "10x" / name, "--assume", "cells", *QUICK, out="x.h5ad"))
-    theirs = scanpy.read_10x_h5(shared / "10x/filtered_feature_bc_matrix.h5").var
+    theirs = scanpy.io.read_10x_h5(shared / "10x/filtered_feature_bc_matrix.h5").var
     for column in ("gene_ids", "feature_types"):
         assert written.var[column].tolist() == theirs[column].tolist()

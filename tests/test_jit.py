@@ -174,7 +174,7 @@ def make(enclosed):
     @kernel
     def fill(out: F32, weights: Weights):
         """Fills."""
-        out[0] = combine(left=CONSTANT, right=PAIR[0]) + enclosed + out.size  # a comment
+        out[0] = combine(left=CONSTANT, right=PAIR[0]) + enclosed + out[:2].size  # a comment
         out[1] = weights.first + settings.inner.DEPTH
     return fill
 
@@ -205,6 +205,7 @@ def result_of(kernel):
         ("np.float32(3)", "np.float64(3)"),
         ("left - right", "left + right"),
         ("extra=5", "extra=6"),
+        ("out[:2]", "out[:1]"),
         ("(left, right, extra=5):\n    return left - right", "(right, left, extra=5):\n    return right - left"),
         ("make(6)", "make(7)"),
         ("out: F32", "out: F64"),

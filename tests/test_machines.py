@@ -256,7 +256,7 @@ def test_a_full_disk_leaves_earlier_outputs_intact(cli, output, graph):
 
 # The image
 
-IMAGE_PYTHON = {"python_version": "3.13", "python_full_version": "3.13.0", "sys_platform": "linux", "os_name": "posix"}
+IMAGE_PYTHON = {"python_version": "3.14", "python_full_version": "3.14.0", "sys_platform": "linux", "os_name": "posix"}
 
 
 def extras_in_image(architecture):
@@ -291,7 +291,7 @@ def locked_dependencies(architecture):
 
 @pytest.mark.parametrize("architecture", ["x86_64", "aarch64"])
 def test_the_image_needs_no_compiler(architecture):
-    fitting = re.compile(rf"-(py3-none|cp313-cp313|cp3\d+-abi3)-(any|.*manylinux\w+_{architecture})\.whl$")
+    fitting = re.compile(rf"-(py3-none|cp314-cp314|cp3\d+-abi3)-(any|.*manylinux\w+_{architecture})\.whl$")
     packages = locked_dependencies(architecture)
     assert "llvmlite" in packages
     del packages["flowio"]  # plain Python, published only as source

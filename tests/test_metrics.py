@@ -258,6 +258,15 @@ def test_custom_metric(cli, custom, search):
     assert recorded == hashlib.sha256(CUSTOM_SOURCE.encode()).hexdigest()
 
 
+def test_a_custom_metric_may_be_annotated_with_names_that_only_a_type_checker_has(cli):
+    Path("typed.py").write_text(
+        "import numpy as np\ndef gap(x: Row, y: Row) -> float:\n    return np.abs(x - y).sum()\n"
+    )
+    rows = rows_for("euclidean")
+    graph = cli.graph(rows, "--metric", "typed.py:gap", "--knn", "exact")
+    assert_neighbors(graph, cdist(rows, rows, "cityblock"), APPROXIMATE_RECALL)
+
+
 @pytest.mark.slow
 def test_custom_metric_by_module_name(cli, custom):
     assert cli.process("graph", cli.save(rows_for("euclidean")), "--metric", "mine:weighted").returncode == 0

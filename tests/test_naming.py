@@ -43,7 +43,7 @@ def test_markers_and_their_figures_are_those_of_normalised_counts(cli, storage):
     summary = pd.read_csv("s.csv")
     assert not any("p_val" in name for name in summary)
     line = summary.iloc[25]
-    values = cells.obs_vector(line["marker"])
+    values = np.asarray(cells[anndata.acc.A.X[:, line["marker"]]])
     inside = values[clusters == line["cluster"]]
     elsewhere = values[clusters != line["cluster"]]
     cohens_d = (inside.mean() - elsewhere.mean()) / np.sqrt((inside.var(ddof=1) + elsewhere.var(ddof=1)) / 2)

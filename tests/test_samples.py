@@ -67,7 +67,7 @@ def test_stacking_takes_the_columns_in_any_order(seed, are_sparse, width):
         for matrix, sparse in zip(matrices, are_sparse, strict=True)
     ]
     rows = [np.flatnonzero(rng.random(len(matrix)) < 0.7) for matrix in matrices]
-    whole = stacked(list(map(Block, stored, rows, columns)))
+    whole = stacked(list(map(Block, stored, rows, columns, strict=True)))
     if any(are_sparse):
         assert whole.has_canonical_format
         whole = whole.toarray()

@@ -3,7 +3,7 @@
 import os
 import re
 import shutil
-import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -15,6 +15,8 @@ from umapcli.cli import manual
 # The Dockerfile's own folders, which a replay moves under a scratch root.
 IMAGE_FOLDERS = re.compile(r"(?<![\w.])/(opt|src|home)\b")
 SYSTEM_COMMANDS = ("apt-get", "useradd")
+PYTHON_VERSION = (ROOT / ".python-version").read_text().strip()
+PYTHON = Path(sys.executable).resolve()  # outside the virtual environment
 
 
 def test_man_pages_are_current():
@@ -33,20 +35,13 @@ def test_shell_completion(words, expected):
     assert shell("umapcli", env=env).split() == [expected]
 
 
-def python_for(version):
-    if from_pyenv := sorted(Path.home().glob(f".pyenv/versions/{version}.*/bin/python")):
-        return from_pyenv[-1]
-    search = subprocess.run(["uv", "python", "find", "--system", version], capture_output=True, text=True)
-    return search.stdout.strip() or pytest.skip(f"Python {version} is not installed")
-
-
 def clean_environment():
     """Without what ties a shell to this checkout."""
     ties = ("VIRTUAL_ENV", "PYTHON", "UV_PROJECT")
     return {name: value for name, value in os.environ.items() if not name.startswith(ties)}
 
 
-def install(route, version):
+def install(route):
     """Into ./env, with no extras."""
     env = clean_environment()
     if route == "wheel":
@@ -54,25 +49,24 @@ def install(route, version):
     elif not (ROOT / ".git").exists():
         pytest.skip("not a git checkout")
     package = "dist/*.whl" if route == "wheel" else f"git+file://{ROOT}"
-    shell(f"uv venv --quiet --python {python_for(version)} env", env=env)
+    shell(f"uv venv --quiet --python {PYTHON} env", env=env)
     shell(f"uv pip install --quiet --python env {package}", env=env)
 
 
 @pytest.mark.slow
 @needs("uv")
-@pytest.mark.parametrize("version", ["3.11", "3.13"])
 @pytest.mark.parametrize("route", ["wheel", "git"])
-def test_a_plain_install_embeds_and_draws_outside_the_checkout(cli, digits_file, version, route):
-    install(route, version)
+def test_a_plain_install_embeds_and_draws_outside_the_checkout(cli, digits_file, route):
+    install(route)
     env = clean_environment()
     shell(f"env/bin/umapcli run {digits_file} -o installed.npy --plot picture.png", env=env)
     shell("env/bin/umapcli plot installed.npy -o page.html", env=env)
     shell("env/bin/umapcli verify installed.npy.json", env=env)
     assert Path("picture.png").read_bytes().startswith(b"\x89PNG")
     assert "webglRenderer" in Path("page.html").read_text()
-    assert cli.record("installed.npy")["environment"]["versions"]["python"].startswith(version)
+    assert cli.record("installed.npy")["environment"]["versions"]["python"].startswith(PYTHON_VERSION)
     assert Path("env/share/man/man1/umapcli-run.1").exists()
-    assert Path(f"env/lib/python{version}/site-packages/umapcli/py.typed").exists()
+    assert Path(f"env/lib/python{PYTHON_VERSION}/site-packages/umapcli/py.typed").exists()
     if route == "wheel":  # git gives the last commit, which may be behind this checkout
         assert Path("installed.npy").read_bytes() == cli("run", digits_file, out="here.npy").read_bytes()
 
@@ -85,7 +79,7 @@ def dockerfile_instructions():
 def replay_dockerfile(root):
     """The same steps under `root`, less those that change the system. Returns the last folder and environment."""
     (root / "bin").mkdir()
-    (root / "bin/python").symlink_to(python_for("3.13"))
+    (root / "bin/python").symlink_to(PYTHON)
     base = clean_environment() | {"PATH": f"{root}/bin:/usr/bin:/bin", "TMPDIR": str(root)}
     for instruction, text in dockerfile_instructions():
         argument = IMAGE_FOLDERS.sub(rf"{root}/\1", text)
@@ -113,6 +107,11 @@ def test_dockerfile_steps_replay_without_a_docker_engine(cli, digits_file):
     shell(f"umapcli run {digits_file} --metric cosine -o {cli.folder}/x.npy", folder, env)
     assert cli.record("x.npy")["environment"]["kernels_compiled"] == 0
     assert list(cli.folder.glob("opt/umapcli/**/umapcli/__pycache__/*.pyc"))
+
+
+def test_the_image_has_the_python_that_the_tests_use():
+    images = {text.split()[0] for instruction, text in dockerfile_instructions() if instruction == "FROM"}
+    assert images == {f"python:{PYTHON_VERSION}-slim"}
 
 
 def test_the_image_runs_any_command_as_an_ordinary_user():

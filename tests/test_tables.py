@@ -141,7 +141,7 @@ def test_numbers_stored_as_text_are_in_doubt(cli):
 
 def test_columns_that_cannot_be_embedded_are_refused(cli):
     path = saved(frame_of(MATRIX, kind="a"), "parquet")
-    assert "'kind' holds string" in cli.fails("run", path, "--columns", "kind,x0")
+    assert "'kind' holds text" in cli.fails("run", path, "--columns", "kind,x0")
     assert "no numeric or vector column" in cli.fails("run", saved(pd.DataFrame({"a": "b", "c": ["d"] * 9}), "csv"))
     pq.write_table(pa.table([MATRIX[:, 0], MATRIX[:, 1]], ["a", "a"]), "twice.parquet")
     assert "several columns are called 'a'" in cli.fails("run", "twice.parquet")

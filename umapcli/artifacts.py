@@ -1,6 +1,7 @@
 """What stages hand to each other. In memory each equals its stored form, so `run` equals its stages."""
 
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -9,10 +10,10 @@ from numpy.typing import NDArray
 from umapcli.numerics import adjacency, coarsening
 from umapcli.numerics.csr import Csr
 from umapcli.numerics.grouping import Groups, offsets
-from umapcli.types import Column, JsonDict, Matrix, SparseMatrix, cached_property
+from umapcli.types import Column, JsonDict, Matrix, SparseMatrix
 
 # What a matrix is: bare numbers, a table's columns, a single-cell format's cells by genes, or neighbours' distances.
-MatrixKind = Literal["array", "table", "expression", "neighbors"]
+type MatrixKind = Literal["array", "table", "expression", "neighbors"]
 # The columns that clusters add to an output.
 CLUSTER = "cluster"
 CLUSTER_NAME = "cluster_name"
@@ -28,7 +29,7 @@ class Rows:
     kept: dict[str, Column] = field(default_factory=dict)
     numbers: NDArray[np.int64] | None = None  # in the input, if these rows are only some of it
 
-    def take(self, rows: NDArray) -> "Rows":
+    def take(self, rows: NDArray) -> Rows:
         ids = None if self.ids is None else self.ids.take(rows)
         kept = {name: column.take(rows) for name, column in self.kept.items()}
         numbers = rows if self.numbers is None else self.numbers[rows]
@@ -77,7 +78,7 @@ class Neighbors:
     def k(self) -> int:
         return self.indices.shape[1]
 
-    def first(self, k: int) -> "Neighbors":
+    def first(self, k: int) -> Neighbors:
         return Neighbors(np.ascontiguousarray(self.indices[:, :k]), np.ascontiguousarray(self.distances[:, :k]))
 
     def to_scipy(self) -> SparseMatrix:
@@ -140,7 +141,7 @@ class Graph:
         """They are made again if they are needed again."""
         vars(self).pop("levels", None)
 
-    def without_neighbors(self) -> "Graph":
+    def without_neighbors(self) -> Graph:
         """To free their memory."""
         lighter = replace(self, neighbors=None)
         vars(lighter)["components"] = self.components

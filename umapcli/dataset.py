@@ -1,6 +1,7 @@
 """A data set with all else that shapes its graph, and the digest by which that graph is known."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from umapcli import __version__, digests
 from umapcli.artifacts import Features, Graph, Lineage
@@ -11,7 +12,7 @@ from umapcli.options.groups import TELLING_OPTIONS
 from umapcli.options.values import flatten, given_values, inherit
 from umapcli.stages.metrics.fitted import MetricSpec
 from umapcli.stages.metrics.table import PRECOMPUTED
-from umapcli.types import JsonDict, cached_property
+from umapcli.types import JsonDict
 
 # Raise this when the same data and options would give another graph, so that no stale one is reused.
 ALGORITHM_VERSION = 3
@@ -36,7 +37,7 @@ class Dataset:
             self.options.graph.refuse_given(("knn", "recall"), "is for a search, and these distances need none.")
 
     @classmethod
-    def of_graph(cls, graph: Graph, options: DataOptions, metric: MetricSpec, seed: int) -> "Dataset":
+    def of_graph(cls, graph: Graph, options: DataOptions, metric: MetricSpec, seed: int) -> Dataset:
         """The graph keeps its own options, except those that are given and can still change."""
         assert graph.neighbors is not None
         _refuse_settled_options(graph, options, metric)
@@ -58,7 +59,7 @@ class Dataset:
             raise DataError(f"has no kept column {target!r} to supervise by. Build it with --keep {target}.")
         return dataset
 
-    def narrowed(self, graph: Graph, n_neighbors: int) -> "Dataset":
+    def narrowed(self, graph: Graph, n_neighbors: int) -> Dataset:
         """The same with fewer neighbours, taken from this data set's own graph."""
         options = replace(self.options, graph=replace(self.options.graph, n_neighbors=n_neighbors))
         return replace(self, options=options, earlier_graph=graph)

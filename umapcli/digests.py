@@ -33,7 +33,7 @@ def of_json(value: object) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
 
-def of_data(*parts: "Matrix | Column | None") -> str:
+def of_data(*parts: Matrix | Column | None) -> str:
     """Blocks of rows are hashed on all threads, and then their digests."""
     arrays = [array for part in parts if part is not None for array in _arrays_of(part)]
     digest = hashlib.sha256()
@@ -57,7 +57,7 @@ def _block_digests(array: NDArray) -> list[bytes]:
     return storage.each_row_block(hash_block, array)
 
 
-def _arrays_of(part: "Matrix | Column") -> list[NDArray]:
+def _arrays_of(part: Matrix | Column) -> list[NDArray]:
     if isinstance(part, np.ndarray):
         return [part]
     if hasattr(part, "indptr"):

@@ -33,20 +33,19 @@ DECIMALS = 4
 MAX_USUAL_SHIFT = 0.1
 
 
-def check_can_grow(model: Model) -> Rows:
-    """Returns its rows."""
-    rows, _ = model.rows_and_neighbors("`update`")
+def check_can_grow(model: Model) -> tuple[Rows, Neighbors]:
+    """Returns its rows and their neighbours."""
+    rows, neighbors = model.rows_and_neighbors("`update`")
     if batches := model.lineage.parameters.get("integrate"):
         raise DataError(
             f"was integrated over {batches!r}, and a new batch would form islands of its own. Place the rows with "
             "`transform`, or `run` all samples again with the old coordinates as --init."
         )
-    return rows
+    return rows, neighbors
 
 
 def update(model: Model, new: NewRows, metric: MetricSpec, seed: int, report: Report) -> Model:
-    old_rows = check_can_grow(model)
-    _, old_neighbors = model.rows_and_neighbors("`update`")
+    old_rows, old_neighbors = check_can_grow(model)
     options = _graph_options(model, old_neighbors.k)
     with report.stage("prepare"):
         added = transform.matching(new, model, metric, report)(new.features.matrix)

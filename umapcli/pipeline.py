@@ -6,6 +6,7 @@ Features -> prepare -> neighbors -> graph -> init -> layout -> Coordinates
 
 from collections.abc import Callable, Collection
 from dataclasses import replace
+from functools import cached_property
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -27,12 +28,12 @@ from umapcli.stages.metrics.table import PRECOMPUTED
 from umapcli.stages.neighbors import IndexedRows, precomputed
 from umapcli.stages.neighbors.plan import Shard, SharedPlan
 from umapcli.stages.transform.model import Model
-from umapcli.types import Column, JsonDict, Matrix, cached_property
+from umapcli.types import Column, JsonDict, Matrix
 
 # The large things that a pipeline lets go of after their last ordinary use, unless it is told to keep them.
-Keepable = Literal["prepared", "index", "neighbors"]
+type Keepable = Literal["prepared", "index", "neighbors"]
 # Reads what clusters are named by: a text for each row, or features.
-Evidence = Callable[[], Column | naming.Measurements]
+type Evidence = Callable[[], Column | naming.Measurements]
 
 
 class Start(NamedTuple):

@@ -53,7 +53,7 @@ class Report:
             self.timings[name] = round(self.timings.get(name, 0) + seconds, 4)
             self.display.end(name, seconds)
 
-    def branch(self) -> "Report":
+    def branch(self) -> Report:
         """For findings that are stored with an artifact, and that `absorb` later takes from it."""
         return Report(self.display, self.timings)
 

@@ -41,7 +41,7 @@ class Limits:
     tmp_dir: Path | None = None
 
     @classmethod
-    def allotted(cls, threads: int | None = None, memory: int | None = None, tmp_dir: Path | None = None) -> "Limits":
+    def allotted(cls, threads: int | None = None, memory: int | None = None, tmp_dir: Path | None = None) -> Limits:
         """What is not given is what this process has been allotted."""
         return cls(threads or allotted_cpus(), memory or allotted_memory(), tmp_dir)
 

@@ -22,13 +22,13 @@ from umapcli.options.groups import MAX_COMPONENTS
 from umapcli.options.reading import SelectOptions
 from umapcli.stages.metrics import resolve
 from umapcli.stages.metrics.fitted import MetricSpec
-from umapcli.types import Column
+from umapcli.types import REAL_KINDS, Column
 
 if TYPE_CHECKING:
     import pandas
     import pyarrow
 
-Distance = Callable[..., float]
+type Distance = Callable[..., float]
 
 
 class NeighborLists(ArraySource):
@@ -134,7 +134,7 @@ def as_start(values: ArrayLike) -> NDArray[np.float32]:
     return start
 
 
-def _as_arrow(values: Any, name: str) -> "pyarrow.Array":
+def _as_arrow(values: Any, name: str) -> pyarrow.Array:
     import pandas as pd
     import pyarrow as pa
 
@@ -153,7 +153,7 @@ def _as_arrow(values: Any, name: str) -> "pyarrow.Array":
         raise InputError(f"{name} must hold numbers or text ({error}). Convert it.") from error
 
 
-def _mixture_as_text(column: "pandas.Series") -> "pandas.Series":
+def _mixture_as_text(column: pandas.Series) -> pandas.Series:
     """Arrow has no type for words beside numbers, as in labels with -1 for none."""
     from pandas.api.types import infer_dtype, is_scalar
 
@@ -173,7 +173,7 @@ def _open_table(data: Any, select: SelectOptions) -> Source:
     return tables.open_in_memory(table, select)
 
 
-def _from_pandas(frame: "pandas.DataFrame") -> "pyarrow.Table":
+def _from_pandas(frame: pandas.DataFrame) -> pyarrow.Table:
     import pyarrow as pa
 
     frame = frame.copy(deep=False)
@@ -189,7 +189,7 @@ def _as_numbers(values: Any, name: str) -> NDArray:
         array = np.asarray(values)
         if array.dtype == object:  # as a frame's `values` are, or those of a column of vectors
             array = np.array(array.tolist())
-        if array.ndim and array.dtype.kind in "biuf":
+        if array.ndim and array.dtype.kind in REAL_KINDS:
             return array
     raise InputError(f"{name} must be a rectangular array of real numbers, and this {type(values).__name__} is not.")
 

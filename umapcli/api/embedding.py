@@ -62,7 +62,7 @@ class Result:
         return np.arange(rows.count) if rows.numbers is None else rows.numbers
 
     @property
-    def table(self) -> "pyarrow.Table":
+    def table(self) -> pyarrow.Table:
         """The ids, the coordinates, the kept columns and the clusters, as in a Parquet output."""
         return coordinates.as_table(self._results.table)
 

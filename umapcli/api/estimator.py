@@ -21,7 +21,7 @@ from umapcli.api.parameters import PARAMETER_OF_OPTION, machine_options, paramet
 from umapcli.artifacts import Rows
 from umapcli.commands.support import dataset
 from umapcli.commands.support import metric as metric_files
-from umapcli.commands.update import check_ids
+from umapcli.commands.support.new_rows import check_ids
 from umapcli.dataset import Dataset
 from umapcli.errors import UsageError
 from umapcli.io import coordinates, reading, stored

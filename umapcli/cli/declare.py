@@ -55,7 +55,7 @@ class PlainGroup(PlainParameters, TyperGroup):  # type: ignore[misc]
     pass
 
 
-CommandFunction = Callable[..., Printout | None]
+type CommandFunction = Callable[..., Printout | None]
 
 
 class Command(NamedTuple):

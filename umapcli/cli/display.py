@@ -41,7 +41,7 @@ class PlainDisplay(Display):
 
 
 class BarDisplay(PlainDisplay):
-    def __init__(self, options: MachineOptions, bars: "Progress") -> None:
+    def __init__(self, options: MachineOptions, bars: Progress) -> None:
         super().__init__(options)
         self.bars = bars
         self.tasks: list[TaskID] = []  # one for each stage that has begun and not ended

@@ -73,7 +73,7 @@ def concatenated(columns: list[Column]) -> Column:
     try:
         tables = [pa.Table.from_arrays([column], ["values"]) for column in columns]
         return pa.concat_tables(tables, promote_options="permissive")["values"]
-    except (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError):
+    except pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError:
         return pa.chunked_array([chunk for column in columns for chunk in as_text(column).chunks], pa.large_string())
 
 
@@ -121,7 +121,7 @@ def as_text(column: Column) -> Column:
     column = decoded(column)
     try:
         return column.cast(pa.large_string())
-    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+    except pa.ArrowInvalid, pa.ArrowNotImplementedError:
         return pa.chunked_array([[_spell(value) for value in column.to_pylist()]], pa.large_string())
 
 

@@ -19,8 +19,9 @@ from umapcli.commands.support.joins import JoinedFile
 from umapcli.commands.support.pictures import Preprocessed
 from umapcli.commands.support.start import read_start
 from umapcli.errors import InputError
-from umapcli.io import coordinates, stored
+from umapcli.io import stored
 from umapcli.io.atomic import is_part_of
+from umapcli.io.formats import GRAPH_ENDING
 from umapcli.io.results import Results, has_by_products
 from umapcli.io.source import Source
 from umapcli.io.stored import archive
@@ -78,10 +79,7 @@ def run_on(inputs: Inputs, options: RunOptions, display: Display, default_output
         destination = Destination(job, output, rows, found.source) if output else None
         evidence = clusters.evidence_for(job, shaping.clustering.name_by, rows, _naming_data(found))
         pictures.check_size(options.plot, rows.count)
-        if options.color and not _colours_by_cluster(options):  # a mistyped name is refused before the work
-            pictures.colouring_of_input(
-                options.color, rows, found.source, Preprocessed(found.dataset.parameters), job.report
-            )
+        _check_colour(found, options, job.report)
 
         _build_or_reuse_graph(job, pipeline, options, output, inputs.may_reuse_graph)
         embedding = pipeline.embed(shaping.init, shaping.layout, _given_start(job, pipeline, inputs, options))
@@ -107,10 +105,8 @@ def _claim_outputs(job: Job, options: RunOptions, default_output: Path | None) -
         job.claim_output(output)
     else:
         job.claim_record(default=None)
-    for path, option in ((options.graph, "--graph"), (options.model, "--model")):
-        if path:
-            coordinates.check_suffix(path, (".npz",), option)
-            job.claim(path, option)
+    job.claim_archive(options.graph, "--graph")
+    job.claim_archive(options.model, "--model")
     pictures.claim_picture(job, options.plot)
     clusters.claim_summary(job, options.summary)
     return output
@@ -136,8 +132,12 @@ def _naming_data(found: dataset.Input) -> clusters.NamingData | None:
     return clusters.NamingData(JoinedFile(found.source, features.rows.numbers), lambda: measured)
 
 
-def _colours_by_cluster(options: RunOptions) -> bool:
-    return options.embedding.cluster and options.color in (None, CLUSTER, CLUSTER_NAME)
+def _check_colour(found: dataset.Input, options: RunOptions, report: Report) -> None:
+    """A mistyped name is refused before the work. The scale of a gene is known only after it."""
+    is_computed = options.embedding.cluster and options.color in (CLUSTER, CLUSTER_NAME)
+    if options.color and not is_computed:
+        rows = found.dataset.features.rows
+        pictures.colouring_of_input(options.color, rows, found.source, Preprocessed(found.dataset.parameters), report)
 
 
 def _results_of(
@@ -195,7 +195,7 @@ def _companion_graph(job: Job, options: RunOptions, output: Path | None) -> Path
     """Beside the output, unless that is the very graph that was read."""
     if output is None or output == STDOUT or options.embedding.no_graph:
         return None
-    path = output.with_suffix(".graph.npz")
+    path = output.with_suffix(GRAPH_ENDING)
     return None if job.source and is_part_of(path, job.source) else path
 
 

@@ -40,11 +40,9 @@ def transform(path: Path, options: TransformOptions, display: Display) -> JsonDi
             new = new_rows.read_new_rows(job, source, model)
         rows = new.features.rows
         destination = Destination(job, output, rows, source)
-        colouring = None
-        pictures.check_size(options.plot, len(model.coordinates) + new.features.rows.count)
-        run = pictures.Preprocessed.of(model.lineage.parameters, new.features)
-        if options.color and options.color not in _score_names(labels):
-            colouring = pictures.colouring_of_input(options.color, rows, source, run, job.report)
+        pictures.check_size(options.plot, len(model.coordinates) + rows.count)
+        input_colour = None if options.color in _score_names(labels) else options.color
+        colouring = new_rows.colouring_of_new(job, input_colour, new.features, source, model)
         parameters = model.lineage.parameters
         job.report.absorb(parameters, {"data_sha256": new.features.sha256, "rows_have_ids": rows.ids is not None})
 

@@ -13,8 +13,7 @@ from umapcli.commands.support import new_rows, pictures
 from umapcli.commands.support.destination import Destination, check_output
 from umapcli.commands.support.job import Job, blaming, default_path
 from umapcli.commands.support.recorded_data import open_without_missing_id
-from umapcli.errors import DataError
-from umapcli.io import coordinates, reading
+from umapcli.io import reading
 from umapcli.io.formats import stem_of
 from umapcli.io.results import Results
 from umapcli.io.source import Source
@@ -37,25 +36,20 @@ def update(path: Path, options: UpdateOptions, display: Display) -> JsonDict:
     check_output(options.common.output, options.select.takes_subset, options.key)
     with Job("update", options, options.common, [path, model_path], display) as job:
         output = job.claim_output(default_path(path, "parquet"))
-        if options.new_model:
-            coordinates.check_suffix(options.new_model, (".npz",), "--new-model")
-            job.claim(options.new_model, "--new-model")
+        job.claim_archive(options.new_model, "--new-model")
         pictures.claim_picture(job, options.plot)
         with job.report.stage("read"):
             model, spec = new_rows.read_model(job, model_path, options.metric)
             with blaming(model_path):
-                old = growing.check_can_grow(model)
+                old, _ = growing.check_can_grow(model)
             source = _open_like_old(path, model, old, options.select)
             new = new_rows.read_new_rows(job, source, model)
         added = _as_a_sample(new.features.rows, stem_of(path), model)
         new = new._replace(features=replace(new.features, rows=added))
-        check_ids(old, added)
+        new_rows.check_ids(old, added)
         destination = Destination(job, output, followed_by(old, added), source=None)
-        colouring = Colouring("update", categories.Categories(np.zeros(added.count, np.int64), ["new rows"]))
-        pictures.check_size(options.plot, len(model.coordinates) + new.features.rows.count)
-        run = pictures.Preprocessed.of(model.lineage.parameters, new.features)
-        if options.color:
-            colouring = pictures.colouring_of_input(options.color, added, source, run, job.report) or colouring
+        pictures.check_size(options.plot, old.count + added.count)
+        colouring = new_rows.colouring_of_new(job, options.color, new.features, source, model)
 
         seed = options.common.seed_or(model.lineage.seed)
         grown = growing.update(model, new, spec, seed, job.report)
@@ -67,7 +61,7 @@ def update(path: Path, options: UpdateOptions, display: Display) -> JsonDict:
         result = Coordinates(grown.coordinates, grown.rows, {IS_NEW: is_new})
         destination.write(Results(result, None, grown.lineage.parameters, seed, options.key, features=None))
         if options.plot:
-            new_rows.draw_over_old(job, options.plot, result, colouring, seed)
+            new_rows.draw_over_old(job, options.plot, result, colouring or _one_colour(added), seed)
         return job.finish(seed)
 
 
@@ -96,16 +90,5 @@ def _as_a_sample(rows: Rows, name: str, model: Model) -> Rows:
     return replace(rows, ids=joined_ids({name: rows}).values, kept={SAMPLE: column} | own)
 
 
-def check_ids(old: Rows, new: Rows) -> None:
-    if old.ids is None and new.ids is None:
-        return
-    if new.ids is None:
-        raise DataError(f"has no ids, but the model's rows go by {old.id_name!r}. Name a column of ids with --id.")
-    from umapcli.io.joining import ids
-
-    is_known = ids.find(new.ids, old.ids_or_numbers()) != ids.MISSING
-    if is_known.any():
-        raise DataError(
-            f"the model already has {np.count_nonzero(is_known):,} of its ids, such as "
-            f"{new.label(int(is_known.argmax()))!r}. Leave those rows out, or give them ids of their own with --id."
-        )
+def _one_colour(rows: Rows) -> Colouring:
+    return Colouring("update", categories.Categories(np.zeros(rows.count, np.int64), ["new rows"]))

@@ -15,7 +15,7 @@ PARTIAL_SUFFIX = ".part"
 PARTIAL_NAME_LENGTH = 48
 SHARD_SUFFIXES = (".parquet", ".arrow", ".feather")
 # For a process that must leave without unwinding.
-OPEN_STAGINGS: WeakSet["Staging"] = WeakSet()
+OPEN_STAGINGS: WeakSet[Staging] = WeakSet()
 
 
 class FileState(NamedTuple):
@@ -43,7 +43,7 @@ class Staging:
         self.new_folders: list[Path] = []
         self.watch(self.inputs)
 
-    def __enter__(self) -> "Staging":
+    def __enter__(self) -> Staging:
         OPEN_STAGINGS.add(self)
         return self
 
@@ -95,7 +95,7 @@ class Staging:
                 self._check_again(path)
             try:
                 self._rename(self.partials)
-            except (Terminated, KeyboardInterrupt):
+            except Terminated, KeyboardInterrupt:
                 # The rest follow, or files would stand without their record.
                 self._rename([path for path, partial in self.partials.items() if partial.exists()])
                 raise

@@ -3,16 +3,16 @@
 The `csv` module does not serve: its limit on a field is a global, and it lets a stray quote swallow rows.
 """
 
-import gzip
 import re
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache, partial
 from itertools import islice
 from pathlib import Path
-from typing import BinaryIO, NamedTuple, cast
+from typing import NamedTuple
 
 from umapcli.errors import InputError
+from umapcli.io.formats import open_text
 
 # In order of preference: a comma may also be a decimal mark, and a space part of a name.
 SEPARATORS = "\t;,| "
@@ -57,14 +57,9 @@ def rows(path: Path) -> Iterator[Row]:
     return read_rows(path, 0, find_separator(path))
 
 
-def open_bytes(path: Path) -> BinaryIO:
-    return cast(BinaryIO, gzip.open(path)) if _is_gzipped(path) else path.open("rb")
-
-
 def read_lines(path: Path, skipped: int = 0) -> Iterator[Line]:
-    opener = gzip.open if _is_gzipped(path) else open
     try:
-        with opener(path, "rt", encoding="utf-8-sig", newline="") as file:
+        with open_text(path) as file:
             for number, text in enumerate(iter(partial(file.readline, MAX_LINE_LENGTH + 1), ""), 1):
                 if len(text) > MAX_LINE_LENGTH:
                     raise InputError(
@@ -233,7 +228,7 @@ class _LineQueue:
         self._unread = iter(lines)
         self._returned = deque[Line]()
 
-    def __iter__(self) -> "_LineQueue":
+    def __iter__(self) -> _LineQueue:
         return self
 
     def __next__(self) -> Line:
@@ -345,7 +340,3 @@ def _field_pattern(separator: str) -> re.Pattern[str]:
     mark = re.escape(separator)
     plain = "(?P<plain>[^ \t]+)[ \t]+" if separator == " " else f"(?P<plain>[^{mark}]*){mark}"
     return re.compile(f"{_quoted_field(separator)}|{plain}", re.DOTALL)
-
-
-def _is_gzipped(path: Path) -> bool:
-    return path.name.lower().endswith(".gz")

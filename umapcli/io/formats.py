@@ -1,6 +1,8 @@
 """Telling a file's format from its name, checking that the content agrees, and naming what is wrong if not."""
 
 import errno
+import gzip
+import io
 import os
 import re
 import struct
@@ -9,6 +11,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import BinaryIO, TextIO, cast
 
 from umapcli.errors import DataError, InputError, TooLargeError, UmapcliError
 from umapcli.io import conversions
@@ -50,6 +53,7 @@ SIGNATURES = {
     "gzip": rb"\x1f\x8b",
 }
 ENDINGS = {"HDF5": ".h5ad or .h5", "gzip": ".gz"}
+GRAPH_ENDING = ".graph.npz"
 GIT_LFS_POINTER = b"version https://git-lfs"
 # What libraries raise on malformed bytes. Arrow's errors derive from these.
 DAMAGE = (
@@ -64,6 +68,19 @@ UNSUPPORTED = re.compile(
 MAX_REASON_LENGTH = 160
 
 
+def is_gzipped(path: Path) -> bool:
+    return path.suffix.lower() == ".gz"
+
+
+def open_bytes(path: Path) -> BinaryIO:
+    return cast(BinaryIO, gzip.open(path)) if is_gzipped(path) else path.open("rb")
+
+
+def open_text(path: Path) -> TextIO:
+    """Lines keep their own endings."""
+    return io.TextIOWrapper(open_bytes(path), encoding="utf-8-sig", newline="")
+
+
 def suffix_of(path: Path) -> str:
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
@@ -71,7 +88,7 @@ def suffix_of(path: Path) -> str:
 def stem_of(path: Path) -> str:
     """The name without the endings that tell its format, ours included."""
     name = path.name if path.name not in ("", "..") else path.resolve().name
-    if _is_gzip_name(path):
+    if is_gzipped(path):
         name = Path(name).stem
     if Path(name).suffix.lower() in (*SUFFIXES, ".zarr"):
         name = Path(name).stem
@@ -79,7 +96,7 @@ def stem_of(path: Path) -> str:
 
 
 def is_own_name(path: Path) -> bool:
-    return path.name.endswith(".graph.npz") or ".umap." in path.name
+    return path.name.endswith(GRAPH_ENDING) or ".umap." in path.name
 
 
 def format_of(path: Path) -> str:
@@ -92,7 +109,7 @@ def format_of(path: Path) -> str:
     found = next((name for name, signature in SIGNATURES.items() if re.match(signature, head)), None)
     named = _format_by_name(path, found)
     expected = None if named in TEXT_FORMATS else named
-    if _is_gzip_name(path):
+    if is_gzipped(path):
         expected = "gzip"
     if found == expected:
         return named
@@ -110,7 +127,7 @@ def translating(path: Path | str | None) -> Iterator[None]:
         raise
     except DataError as error:
         raise InputError(f"{path or 'data'}: {error}") from error
-    except (UmapcliError, MemoryError):
+    except UmapcliError, MemoryError:
         raise
     except DAMAGE as error:
         if isinstance(error, OSError) and error.errno == errno.ENOMEM:
@@ -154,7 +171,7 @@ def _format_by_name(path: Path, found: str | None) -> str:
     """`found` is what the content looks like."""
     suffix = suffix_of(path)
     named = SUFFIXES.get(suffix)
-    if suffix in OTHER_COMPRESSIONS or (_is_gzip_name(path) and named not in TEXT_FORMATS):
+    if suffix in OTHER_COMPRESSIONS or (is_gzipped(path) and named not in TEXT_FORMATS):
         raise InputError(f"{path}: only text formats are read compressed, and only with gzip. Unpack it first.")
     if suffix in conversions.CONVERSIONS:
         raise InputError(f"{path}: {conversions.advice(path, conversions.CONVERSIONS[suffix])}")
@@ -169,7 +186,3 @@ def _format_by_name(path: Path, found: str | None) -> str:
 
 def _ending_of(format_name: str) -> str:
     return ENDINGS.get(format_name, f".{format_name.lower()}")
-
-
-def _is_gzip_name(path: Path) -> bool:
-    return path.suffix.lower() == ".gz"

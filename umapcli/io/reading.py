@@ -9,7 +9,6 @@ from umapcli import digests
 from umapcli.artifacts import Features, Rows
 from umapcli.errors import DataError, InputError
 from umapcli.io.arrays import npy, npz
-from umapcli.io.arrays.shapes import REAL_KINDS
 from umapcli.io.formats import format_of, translating
 from umapcli.io.selecting import cell_measures
 from umapcli.io.selecting.cell_measures import CellMeasures
@@ -25,7 +24,7 @@ from umapcli.stages.prepare.values import SAMPLE_ROWS
 from umapcli.stages.validate import Intent, validate
 from umapcli.stages.validate.facts import ReadingFacts
 from umapcli.stages.validate.subset import take_all_but_matrix
-from umapcli.types import Column
+from umapcli.types import REAL_KINDS, Column
 
 # Row numbers are 32-bit, and kernels pad them to whole blocks.
 MAX_ROWS = 2**31 - 1024

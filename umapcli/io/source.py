@@ -66,7 +66,7 @@ class Gene(NamedTuple):
     totals: NDArray[np.float64] | None = None  # of each row over all genes, if the values are counts of a gene
 
     @classmethod
-    def of(cls, matrix: Matrix, place: int, is_gene: NDArray[np.bool_] | None = None, name: str = "") -> "Gene":
+    def of(cls, matrix: Matrix, place: int, is_gene: NDArray[np.bool_] | None = None, name: str = "") -> Gene:
         column = matrix[:, [place]]
         values = (column if isinstance(column, np.ndarray) else column.toarray())[:, 0]
         is_other_feature = is_gene is not None and not is_gene[place]
@@ -81,7 +81,7 @@ class VariableTable(NamedTuple):
     names: list[str]
     columns: dict[str, Column]
 
-    def take(self, names: list[str]) -> "VariableTable":
+    def take(self, names: list[str]) -> VariableTable:
         from umapcli.columns import arrow
 
         places = arrow.from_codes(places_among(self.names, names))
@@ -157,13 +157,13 @@ class Source(ABC):
     def variable_table(self) -> VariableTable | None:
         return None
 
-    def using(self, matrix: str) -> "Source":
+    def using(self, matrix: str) -> Source:
         """The same input, with another --use."""
         other = copy.copy(self)
         other.select = replace(self.select, use=matrix)
         return other
 
-    def inputs(self) -> list["Source"]:
+    def inputs(self) -> list[Source]:
         """Those that it is made of."""
         return [self]
 

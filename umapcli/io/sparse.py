@@ -10,7 +10,7 @@ from umapcli.errors import DataError
 from umapcli.numerics import parallel, storage
 from umapcli.numerics.csr import Csr, narrowest, scatter_columns
 from umapcli.numerics.grouping import offsets
-from umapcli.types import SparseMatrix
+from umapcli.types import REAL_KINDS, SparseMatrix
 
 # Stored values that are read and converted at a time.
 CHUNK = 1 << 22
@@ -79,7 +79,7 @@ def from_stored(parts: Mapping[str, StoredArray], shape: tuple[int, int], by_row
     entries = StoredEntries(data=parts["data"], indices=parts["indices"], bound=n_minor)
     if entries.data.shape != entries.indices.shape or len(entries.data.shape) != 1:
         raise ValueError("the sparse matrix's values and indices do not match")
-    if entries.data.dtype.kind not in "biuf":
+    if entries.data.dtype.kind not in REAL_KINDS:
         raise DataError(f"the sparse matrix holds {entries.data.dtype}, not real numbers. Save real ones.")
     check_width(shape[1])
     indptr = checked_indptr(parts["indptr"][:], n_major, entries.data.shape[0])

@@ -7,7 +7,7 @@ import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -35,8 +35,6 @@ MIN_RELATIVE_VARIANCE = 1e-12
 MIN_BLOCK_VALUES = 1 << 20
 MIN_BLOCK_VALUES_PER_COLUMN = 32
 
-Result = TypeVar("Result")
-
 
 @dataclass(frozen=True, eq=False)
 class Conditioning:
@@ -46,7 +44,7 @@ class Conditioning:
     scale: float = 1.0
 
     @classmethod
-    def fit(cls, matrix: Matrix, always_scale: bool = False, may_fill: bool = False) -> "Conditioning":
+    def fit(cls, matrix: Matrix, always_scale: bool = False, may_fill: bool = False) -> Conditioning:
         """A shift fills a sparse matrix, so it gets one only if `may_fill`."""
         sample, columns = _sample_of(matrix)
         medians = np.sort(sample, axis=0)[len(sample) // 2]
@@ -117,7 +115,7 @@ def with_values(matrix: SparseMatrix, values: NDArray) -> SparseMatrix:
     return type(matrix)((values, matrix.indices, matrix.indptr), shape=matrix.shape)
 
 
-def each_sparse_block(function: Callable[[SparseMatrix], Result], matrix: SparseMatrix) -> list[Result]:
+def each_sparse_block[Result](function: Callable[[SparseMatrix], Result], matrix: SparseMatrix) -> list[Result]:
     """Call on all threads with blocks of a CSR matrix's rows, so that temporaries stay small."""
     n_rows, n_columns = matrix.shape
 

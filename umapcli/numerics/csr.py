@@ -21,7 +21,7 @@ class Csr(NamedTuple):
     data: F32
 
     @classmethod
-    def of(cls, matrix: SparseMatrix) -> "Csr":
+    def of(cls, matrix: SparseMatrix) -> Csr:
         """Shares those of the matrix's arrays that have the right type already."""
         return cls(
             indptr=np.asarray(matrix.indptr, np.int64),
@@ -29,13 +29,13 @@ class Csr(NamedTuple):
             data=np.asarray(matrix.data, np.float32),
         )
 
-    def some_rows(self, rows: slice) -> "Csr":
+    def some_rows(self, rows: slice) -> Csr:
         """A run of them, which shares their entries."""
         indptr = self.indptr[rows.start : rows.stop + 1]
         entries = slice(indptr[0], indptr[-1])
         return Csr(indptr - indptr[0], self.indices[entries], self.data[entries])
 
-    def take(self, rows: NDArray[np.integer]) -> "Csr":
+    def take(self, rows: NDArray[np.integer]) -> Csr:
         starts = self.indptr[rows]
         lengths = self.indptr[rows + 1] - starts
         indptr = offsets(lengths)

@@ -35,10 +35,10 @@ class ColumnSums(NamedTuple):
     def positive_shares(self) -> NDArray[np.float64]:
         return self.table[:, 2] / max(self.n_rows, 1)
 
-    def without(self, part: "ColumnSums") -> "ColumnSums":
+    def without(self, part: ColumnSums) -> ColumnSums:
         return ColumnSums(self.n_rows - part.n_rows, self.table - part.table)
 
-    def take(self, columns: NDArray[np.int64]) -> "ColumnSums":
+    def take(self, columns: NDArray[np.int64]) -> ColumnSums:
         return ColumnSums(self.n_rows, self.table[columns])
 
 
@@ -65,7 +65,7 @@ class GroupSums:
         return self._added(self._parts[group], self._sizes[group])
 
     def of_all(self) -> ColumnSums:
-        return self._added([part for parts in self._parts for part in parts], self._sizes.sum())
+        return self._added([part for parts in self._parts for part in parts], int(self._sizes.sum()))
 
     def _added(self, parts: list[_Part], n_rows: int) -> ColumnSums:
         table = np.zeros((self._width, 3))

@@ -23,11 +23,11 @@ class Groups(NamedTuple):
     def sizes(self) -> NDArray[np.int64]:
         return np.diff(self.starts)
 
-    def some(self, groups: slice) -> "Groups":
+    def some(self, groups: slice) -> Groups:
         """A run of the groups. Their members stay where they are."""
         return Groups(self.starts[groups.start : groups.stop + 1], self.members)
 
-    def without_empty(self) -> "Groups":
+    def without_empty(self) -> Groups:
         return Groups(np.append(0, self.starts[1:][self.sizes > 0]), self.members)
 
     def spans(self, at_most: int) -> list[tuple[int, slice]]:

@@ -8,12 +8,8 @@ import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Generic, TypeVar
 
 from umapcli import runtime
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 # Enough to even out uneven work, and few enough that Python's share of it stays small.
 SPANS_PER_THREAD = 4
@@ -31,7 +27,7 @@ def thread_count() -> int:
     return 1 if _this_thread.is_in_task else runtime.limits().threads
 
 
-def each(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+def each[Item, Result](function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
     """`map` on all threads, the calling one included. A failure stops the tasks that have not begun."""
     n_threads = min(thread_count(), len(items))
     if n_threads <= 1:
@@ -42,7 +38,7 @@ def each(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Resu
     return tasks.results()
 
 
-def each_block(function: Callable[[slice], Result], count: int, size: int) -> list[Result]:
+def each_block[Result](function: Callable[[slice], Result], count: int, size: int) -> list[Result]:
     """Call on blocks of a fixed size, so that the blocks are the same at any thread count."""
     return each(function, [slice(first, min(first + size, count)) for first in range(0, count, size)])
 
@@ -59,7 +55,7 @@ def each_span(function: Callable[[int, int], object], count: int, grain: int) ->
     each(lambda span: function(count * span // n_spans, count * (span + 1) // n_spans), range(n_spans))
 
 
-class _Tasks(Generic[Item, Result]):
+class _Tasks[Item, Result]:
     """The items of one call of `each`. Any thread may come to work on them, even when none is left."""
 
     def __init__(self, function: Callable[[Item], Result], items: Sequence[Item]) -> None:

@@ -1,6 +1,6 @@
 """Sums and scalings of the rows of a float32 matrix, dense or CSR."""
 
-from typing import NamedTuple, TypeVar, cast
+from typing import NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,7 +12,6 @@ from umapcli.types import Matrix
 VALUES_PER_TASK = 1 << 19
 
 # A result is dense or sparse as the argument is.
-SameStorage = TypeVar("SameStorage", bound=Matrix)
 
 
 class RowSums(NamedTuple):
@@ -27,7 +26,7 @@ def row_sums(matrix: Matrix) -> RowSums:
     return RowSums(values=sums[0], squares=sums[1])
 
 
-def divide_rows(matrix: SameStorage, divisors: NDArray[np.float64]) -> SameStorage:
+def divide_rows[SameStorage: Matrix](matrix: SameStorage, divisors: NDArray[np.float64]) -> SameStorage:
     """A row whose divisor is zero becomes zero."""
     values, starts = _segments(matrix)
     out = np.empty_like(values)
@@ -35,11 +34,11 @@ def divide_rows(matrix: SameStorage, divisors: NDArray[np.float64]) -> SameStora
     return like(matrix, out)
 
 
-def unit_rows(matrix: SameStorage) -> SameStorage:
+def unit_rows[SameStorage: Matrix](matrix: SameStorage) -> SameStorage:
     return divide_rows(matrix, np.sqrt(row_sums(matrix).squares))
 
 
-def scale_columns(matrix: SameStorage, factors: NDArray[np.float64]) -> SameStorage:
+def scale_columns[SameStorage: Matrix](matrix: SameStorage, factors: NDArray[np.float64]) -> SameStorage:
     by_value = factors if isinstance(matrix, np.ndarray) else factors[matrix.indices]
     return like(matrix, (values_of(matrix) * by_value).astype(np.float32))
 
@@ -53,7 +52,7 @@ def values_of(matrix: Matrix) -> NDArray:
     return matrix if isinstance(matrix, np.ndarray) else matrix.data
 
 
-def like(matrix: SameStorage, values: NDArray) -> SameStorage:
+def like[SameStorage: Matrix](matrix: SameStorage, values: NDArray) -> SameStorage:
     """The matrix with other values, given as `values_of` gives them."""
     if isinstance(matrix, np.ndarray):
         return cast(SameStorage, values.reshape(matrix.shape))

@@ -6,7 +6,7 @@ import mmap
 import os
 import tempfile
 from collections.abc import Callable
-from typing import IO, TypeVar
+from typing import IO
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -15,8 +15,6 @@ from umapcli import runtime
 from umapcli.errors import OutputError
 from umapcli.numerics import parallel
 from umapcli.types import Matrix, SparseMatrix
-
-Result = TypeVar("Result")
 
 # An array above either bound is mapped from a file, which the system can page out.
 MAX_RESIDENT_BYTES = 2 << 30
@@ -96,7 +94,7 @@ def release_passed(matrix: Matrix, rows: slice) -> None:
         release(matrix[rows])
 
 
-def each_row_block(function: Callable[[slice], Result], *matrices: Matrix) -> list[Result]:
+def each_row_block[Result](function: Callable[[slice], Result], *matrices: Matrix) -> list[Result]:
     """Call on all threads with blocks of the matrices' rows. Large mapped ones are released as they are passed."""
 
     def visit(rows: slice) -> Result:

@@ -7,11 +7,9 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from types import NoneType, UnionType
-from typing import Any, NamedTuple, TypeVar, Union, cast, get_args, get_origin
+from typing import Any, NamedTuple, Union, cast, get_args, get_origin
 
 from umapcli.errors import UsageError
-
-Function = TypeVar("Function", bound=Callable[..., object])
 
 # pathlib turns the two slashes into one.
 URL = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]+:/")
@@ -56,7 +54,7 @@ class Options:
                 raise UsageError(f"{flag_of(name)} {reason}")
 
 
-def _once_per_group(function: Function) -> Function:
+def _once_per_group[Function: Callable[..., object]](function: Function) -> Function:
     """`functools.cache`, which type checkers wrongly believe cannot hash a dataclass's type."""
     return cast(Function, cache(function))
 

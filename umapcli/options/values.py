@@ -4,13 +4,11 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal, TypeVar, get_args, get_origin
+from typing import Any, Literal, get_args, get_origin
 
 from umapcli.errors import UsageError
 from umapcli.options.declaring import Declaration, Options, flag_of, inner_groups, own_options, refuse_url
 from umapcli.types import JsonDict
-
-Group = TypeVar("Group", bound=Options)
 
 BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 TYPE_NAMES = {int: "a whole number", float: "a number", bool: "true or false"}
@@ -24,7 +22,7 @@ def declared_options(group: type[Options]) -> Iterator[Declaration]:
         yield from (declaration for declaration in declared_options(inner) if declaration.name not in hidden)
 
 
-def build(group: type[Group], values: Mapping[str, Any]) -> Group:
+def build[Group: Options](group: type[Group], values: Mapping[str, Any]) -> Group:
     """The values count as given. Other options take their defaults, and names that `group` lacks are ignored."""
     own = _converted(group, values)
     hidden = _own_names(group)
@@ -33,7 +31,7 @@ def build(group: type[Group], values: Mapping[str, Any]) -> Group:
     return group(given=frozenset(own), **own, **inner)
 
 
-def inherit(options: Group, values: Mapping[str, Any]) -> Group:
+def inherit[Group: Options](options: Group, values: Mapping[str, Any]) -> Group:
     """Fill in what the user left alone from an earlier stage's values. These do not count as given."""
     left_alone = {name: value for name, value in values.items() if name not in options.given}
     return replace(options, **_converted(type(options), left_alone))

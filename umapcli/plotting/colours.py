@@ -60,7 +60,7 @@ class ColouredClasses(NamedTuple):
         ranking = np.argsort(-self.sizes, kind="stable")
         return ranking[self.places.is_local[ranking]]
 
-    def among(self, is_shown: NDArray[np.bool_], points: NDArray) -> "ColouredClasses":
+    def among(self, is_shown: NDArray[np.bool_], points: NDArray) -> ColouredClasses:
         """With the places that they have among some of the rows."""
         codes = np.where(is_shown & (self.codes < self.n_coloured), self.codes, -1)
         return colour_classes(Categories(codes, self.names), points, missing="", palette=None)
@@ -89,7 +89,7 @@ def plain_colour(palette: str | None) -> str:
     return _listed_colours(palette)[0]
 
 
-def colour_map(palette: str | None) -> "Colormap":
+def colour_map(palette: str | None) -> Colormap:
     """A list of colours makes a gradient through them."""
     import matplotlib
     from matplotlib.colors import LinearSegmentedColormap

@@ -74,7 +74,7 @@ def describe(colouring: Colouring, points: NDArray[np.float32], palette: str | N
         "names": [drawable(name) for name in classes.names],
         "nameCount": classes.n_coloured,
         "colours": [*classes.colours[: classes.n_coloured], None],
-        "counts": np.bincount(codes, minlength=len(classes.names)).tolist(),
+        "counts": np.bincount(classes.codes, minlength=len(classes.names)).tolist(),
         "cores": classes.places.cores[classes.local_codes].tolist(),
         "coreRadii": (classes.places.radii / (max(np.ptp(axis) for axis in points.T) or 1)).tolist(),
     }

@@ -35,7 +35,7 @@ class PointColours(NamedTuple):
     classes: ColouredClasses | None = None
     scale: ScalarMappable | None = None
 
-    def of_only(self, is_shown: NDArray[np.bool_]) -> "PointColours":
+    def of_only(self, is_shown: NDArray[np.bool_]) -> PointColours:
         """The other rows lie underneath, as a backdrop."""
         is_kept = is_shown[self.order]
         backdrop = _as_bytes([BACKDROP]).repeat(np.count_nonzero(~is_kept), axis=0)

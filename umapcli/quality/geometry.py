@@ -2,6 +2,7 @@
 
 import copy
 from abc import ABC, abstractmethod
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -19,7 +20,7 @@ from umapcli.stages.neighbors import duplicates, finder, join, refinement, tunin
 from umapcli.stages.neighbors.rescore import pair_scores
 from umapcli.stages.neighbors.shortlist import Shortlist
 from umapcli.stages.prepare import recipes
-from umapcli.types import Matrix, cached_property
+from umapcli.types import Matrix
 
 # A thread works on about this many values at a time.
 BLOCK_VALUES = 1 << 18
@@ -52,7 +53,7 @@ class Geometry(ABC):
         """May be approximate."""
         return self.nearest(row_numbers(self.count), k)
 
-    def without_copies(self) -> tuple[NDArray[np.int32], "Geometry"]:
+    def without_copies(self) -> tuple[NDArray[np.int32], Geometry]:
         """The first of each set of equal rows, and the geometry of those alone."""
         return row_numbers(self.count), self
 

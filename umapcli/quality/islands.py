@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -10,7 +11,6 @@ from numpy.typing import NDArray
 from umapcli.columns.categories import Categories
 from umapcli.numerics import storage
 from umapcli.quality.verdicts import DISTINCT, Judge
-from umapcli.types import cached_property
 
 if TYPE_CHECKING:
     from scipy.spatial import cKDTree
@@ -27,7 +27,7 @@ class Islands:
     positions: NDArray[np.float32]  # of all rows
     rows: NDArray  # those that were clustered
     labels: NDArray  # their islands, from 0, largest first
-    tree: "cKDTree"  # of their positions
+    tree: cKDTree  # of their positions
 
     @property
     def n_islands(self) -> int:

@@ -68,5 +68,5 @@ def _deepest(places: NDArray[np.float64]) -> Valley:
     peaks_before = np.maximum.accumulate(counts)
     peaks_after = np.maximum.accumulate(counts[::-1])[::-1]
     peaks = np.minimum(peaks_before, peaks_after)
-    valleys = map(Valley, counts[IS_BETWEEN_CENTRES].tolist(), peaks[IS_BETWEEN_CENTRES].tolist())
+    valleys = map(Valley, counts[IS_BETWEEN_CENTRES].tolist(), peaks[IS_BETWEEN_CENTRES].tolist(), strict=True)
     return min(valleys, key=lambda valley: valley.height)

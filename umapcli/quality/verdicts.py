@@ -3,7 +3,7 @@
 Each is judged against the group that it shares most edges with, by the valley between their rows near the border.
 """
 
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +14,6 @@ from umapcli.numerics.grouping import row_numbers
 from umapcli.quality.borders import GroupGraph
 from umapcli.quality.geometry import Geometry
 from umapcli.quality.valleys import Valley, valley_between
-from umapcli.types import cached_property
 
 DISTINCT = "distinct"
 CONTINUOUS = "continuous"

@@ -16,6 +16,7 @@ from umapcli.errors import OutputError, UmapcliError, UsageError, unnamed_code
 from umapcli.io import records
 from umapcli.io.atomic import PARTIAL_SUFFIX, Staging, partials_of
 from umapcli.io.config import overridden
+from umapcli.io.formats import GRAPH_ENDING
 from umapcli.io.overwriting import Claimant
 from umapcli.io.records import provenance, summary
 from umapcli.io.records.summary import FAILED, SummaryLine
@@ -142,7 +143,7 @@ def _remove_settled(leftovers: set[Path], tasks: list[Task], outcomes: dict[str,
     """Of the hidden files that a killed call left. Those of a data set that failed may still vouch for its outputs."""
 
     def left_by(output: Path) -> set[Path]:
-        paths = (output, records.beside(output), output.with_suffix(".graph.npz"))
+        paths = (output, records.beside(output), output.with_suffix(GRAPH_ENDING))
         return {file for path in paths for file in partials_of(path)}
 
     settled = left_by(summary_path)

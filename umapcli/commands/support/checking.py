@@ -29,7 +29,7 @@ HARMLESS = (OK, WAS_IN_MEMORY, NOT_KEPT)
 CLOCK_SLACK_SECONDS = 1
 
 # An input was made by a recorded stage, and a source was not.
-Role = Literal["output", "input", "source"]
+type Role = Literal["output", "input", "source"]
 
 
 class CheckedFile(NamedTuple):
@@ -154,7 +154,7 @@ def _last_written(stage: Record, place: Path) -> str:
     """A sentence, if the record has a time and the file is no folder."""
     try:
         finished = datetime.fromisoformat(stage.content["environment"].get("finished", "")).timestamp()
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         return ""
     if not place.is_file():
         return ""

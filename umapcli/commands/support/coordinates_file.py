@@ -1,6 +1,7 @@
 """Opening coordinates, ours or any tool's, together with their record; and finding rows in other files."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 from umapcli import digests
@@ -17,7 +18,7 @@ from umapcli.io.source import Source
 from umapcli.options.reading import ReadOptions, SelectOptions
 from umapcli.options.values import build, given_values, inherit
 from umapcli.report import Report
-from umapcli.types import JsonDict, cached_property
+from umapcli.types import JsonDict
 
 # `evaluate` saves STEM.METHOD.parquet for each baseline, and one record under this name.
 BASELINES_RECORD = "{stem}.baselines.json"

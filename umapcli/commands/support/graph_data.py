@@ -1,6 +1,7 @@
 """The data behind a graph, and graphs that lie in their data's file."""
 
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 
 from umapcli import digests, pipeline, runtime
@@ -27,7 +28,7 @@ from umapcli.stages.cluster.naming import Measurements
 from umapcli.stages.graph import diagnose
 from umapcli.stages.neighbors import precomputed
 from umapcli.stages.prepare import Prepared, prepare
-from umapcli.types import Matrix, cached_property
+from umapcli.types import Matrix
 
 
 class GraphData:

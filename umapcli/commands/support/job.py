@@ -13,7 +13,7 @@ from typing import Any
 
 from umapcli import digests
 from umapcli.errors import DataError, InputError, TooLargeError
-from umapcli.io import records
+from umapcli.io import coordinates, records
 from umapcli.io.atomic import Staging
 from umapcli.io.formats import format_of, stem_of
 from umapcli.io.overwriting import Claimant
@@ -28,7 +28,7 @@ from umapcli.types import JsonDict
 # A record holds its parents, and theirs. After so many stages it starts afresh, or JSON would nest too deep.
 MAX_CHAIN = 120
 
-Writer = Callable[[Path], object]
+type Writer = Callable[[Path], object]
 
 
 class Job:
@@ -52,7 +52,7 @@ class Job:
             if path and path.suffix not in (".py", ".json"):
                 format_of(path)  # a missing or misnamed input is refused before any folder is made
 
-    def __enter__(self) -> "Job":
+    def __enter__(self) -> Job:
         self._cleanup.enter_context(self.staging)
         self._cleanup.enter_context(blaming(self.source))
         self._cleanup.callback(self._background.shutdown, cancel_futures=True)
@@ -60,6 +60,12 @@ class Job:
 
     def __exit__(self, *details: Any) -> None:
         self._cleanup.__exit__(*details)
+
+    def claim_archive(self, path: Path | None, option: str) -> None:
+        """A graph or a model, if its option was given."""
+        if path:
+            coordinates.check_suffix(path, (".npz",), option)
+            self.claim(path, option)
 
     def claim_output(self, default: Path) -> Path:
         """The main output, and its record beside it."""
@@ -122,7 +128,7 @@ class Job:
             self._meanwhile(lambda: self.add_output(path, option, self.staging.write(path, writer)))
 
     @contextmanager
-    def subjob(self, output: Path) -> Iterator["Job"]:
+    def subjob(self, output: Path) -> Iterator[Job]:
         """For an output with a record of its own, in the same folder. It appears when this job's outputs do."""
         subjob = copy.copy(self)
         subjob.record_path = records.beside(output)

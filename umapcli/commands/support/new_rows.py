@@ -8,11 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from umapcli import digests, plotting, runtime
-from umapcli.artifacts import Coordinates, Features
+from umapcli.artifacts import Coordinates, Features, Rows
 from umapcli.columns.categories import Categories
 from umapcli.commands.support import dataset, metric, pictures
 from umapcli.commands.support.job import Job
-from umapcli.errors import UsageError
+from umapcli.errors import DataError, UsageError
 from umapcli.io import reading, stored
 from umapcli.io.source import MatrixRequest, Source
 from umapcli.options.reading import SelectOptions
@@ -90,6 +90,31 @@ def _read(job: Job, source: Source, request: MatrixRequest) -> Features:
         features = reading.read_features(source, reading.choose(source, request, job.report), request, job.report)
     dataset.add_to_record(job, "input", features, source, request)
     return features
+
+
+def check_ids(old: Rows, new: Rows) -> None:
+    if old.ids is None and new.ids is None:
+        return
+    if new.ids is None:
+        raise DataError(f"has no ids, but the model's rows go by {old.id_name!r}. Name a column of ids with --id.")
+    from umapcli.io.joining import ids
+
+    is_known = ids.find(new.ids, old.ids_or_numbers()) != ids.MISSING
+    if is_known.any():
+        raise DataError(
+            f"the model already has {np.count_nonzero(is_known):,} of its ids, such as "
+            f"{new.label(int(is_known.argmax()))!r}. Leave those rows out, or give them ids of their own with --id."
+        )
+
+
+def colouring_of_new(
+    job: Job, name: str | None, features: Features, source: Source, model: Model
+) -> plotting.Colouring | None:
+    """By the column or gene that --color names, on the scale that the model has."""
+    if name is None:
+        return None
+    run = pictures.Preprocessed.of(model.lineage.parameters, features)
+    return pictures.colouring_of_input(name, features.rows, source, run, job.report)
 
 
 def draw_over_old(job: Job, path: Path, both: Coordinates, colouring: plotting.Colouring, seed: int) -> None:

@@ -38,7 +38,7 @@ class Preprocessed(NamedTuple):
     columns: list[str] | None = None  # of a table, those that were embedded
 
     @classmethod
-    def of(cls, parameters: JsonDict, features: Features) -> "Preprocessed":
+    def of(cls, parameters: JsonDict, features: Features) -> Preprocessed:
         return cls(parameters, features.names if features.kind == "table" else None)
 
 

@@ -46,7 +46,7 @@ class RecordedData(NamedTuple):
     integrate: str | None  # the column of batches, or where its file is now
 
     @classmethod
-    def of(cls, record: Record) -> "RecordedData | None":
+    def of(cls, record: Record) -> RecordedData | None:
         """None if no stage of the record has read all the data itself."""
         if record.content["command"] == "update":
             return None
@@ -59,7 +59,7 @@ class RecordedData(NamedTuple):
         return None
 
     @classmethod
-    def _of_entry(cls, stage: Record, entry: JsonDict) -> "RecordedData":
+    def _of_entry(cls, stage: Record, entry: JsonDict) -> RecordedData:
         select, request = recorded_reading(stage, entry)
         return cls(
             place=stage.place_of(entry),

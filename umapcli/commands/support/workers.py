@@ -6,14 +6,11 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from multiprocessing.connection import Connection, wait
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 from umapcli import runtime
 from umapcli.commands.support import signals
 from umapcli.errors import Terminated
-
-Task = TypeVar("Task")
-Result = TypeVar("Result")
 
 
 class Death(NamedTuple):
@@ -22,7 +19,7 @@ class Death(NamedTuple):
     message: str
 
 
-class Worker(Generic[Task, Result]):
+class Worker[Task, Result]:
     def __init__(self, function: Callable[[Task], Result], share: runtime.Limits) -> None:
         context = multiprocessing.get_context("spawn")
         self.connection, far_end = context.Pipe()
@@ -37,14 +34,14 @@ class Worker(Generic[Task, Result]):
     def receive(self) -> Result | Death:
         try:
             return self.connection.recv()
-        except (EOFError, OSError):
+        except EOFError, OSError:
             self.process.join()
         if self.process.exitcode == -signal.SIGKILL:
             return Death("Its process was killed, perhaps for its memory. Pass --max-memory.")
         return Death(f"Its process ended with code {self.process.exitcode}. Try `umapcli run` on it.")
 
 
-def run_all(
+def run_all[Task, Result](
     function: Callable[[Task], Result],
     tasks: Iterable[Task],
     n_workers: int,
@@ -81,7 +78,7 @@ def _stop(idle: list[Worker], busy: list[Worker]) -> None:
         worker.process.join()
 
 
-def _serve(function: Callable[[Task], Result], connection: Connection, share: runtime.Limits) -> None:
+def _serve[Task, Result](function: Callable[[Task], Result], connection: Connection, share: runtime.Limits) -> None:
     signals.install()
     runtime.configure_libraries(share.threads)
     with runtime.within(share), suppress(EOFError, OSError, Terminated):  # the parent has finished, or has gone

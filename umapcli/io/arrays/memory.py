@@ -3,13 +3,13 @@
 import numpy as np
 
 from umapcli.io import sparse
-from umapcli.io.arrays.shapes import REAL_KINDS, as_candidate, flattening_notes
+from umapcli.io.arrays.shapes import as_candidate, flattening_notes
 from umapcli.io.formats import translating
 from umapcli.io.source import LoadedMatrix, MatrixChoice, MatrixInfo, MatrixRequest, Source
 from umapcli.options.declaring import split_names
 from umapcli.options.reading import SelectOptions
 from umapcli.report import counted
-from umapcli.types import Column, Matrix
+from umapcli.types import REAL_KINDS, Column, Matrix
 
 
 class ArraySource(Source):

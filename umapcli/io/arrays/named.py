@@ -6,10 +6,10 @@ from abc import abstractmethod
 from numpy.typing import NDArray
 
 from umapcli.io.arrays.npy import ArrayInfo
-from umapcli.io.arrays.shapes import COLUMN_KINDS, REAL_KINDS, as_candidate, flattening_notes
+from umapcli.io.arrays.shapes import COLUMN_KINDS, as_candidate, flattening_notes
 from umapcli.io.source import LoadedMatrix, MatrixChoice, MatrixInfo, MatrixRequest, Source, offered
 from umapcli.report import listed
-from umapcli.types import Column
+from umapcli.types import REAL_KINDS, Column
 
 ID_ARRAYS = ("id", "ids")
 

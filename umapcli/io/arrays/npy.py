@@ -11,11 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from umapcli.errors import DataError, InputError
-from umapcli.io.arrays.shapes import COLUMN_KINDS, REAL_KINDS, as_candidate, flattening_notes
+from umapcli.io.arrays.shapes import COLUMN_KINDS, as_candidate, flattening_notes
 from umapcli.io.source import LoadedMatrix, MatrixChoice, MatrixInfo, MatrixRequest, Source
 from umapcli.numerics import storage
 from umapcli.options.reading import SelectOptions
-from umapcli.types import Column
+from umapcli.types import REAL_KINDS, Column
 
 # numpy's own limit. A header is a Python literal, and parsing a long one is costly.
 MAX_HEADER_BYTES = 10_000

@@ -11,10 +11,9 @@ from numpy.typing import NDArray
 from umapcli.io import sparse
 from umapcli.io.arrays import npy
 from umapcli.io.arrays.named import NamedArraysSource
-from umapcli.io.arrays.shapes import REAL_KINDS
 from umapcli.io.source import LoadedMatrix, MatrixChoice, MatrixInfo, MatrixRequest, Source
 from umapcli.options.reading import SelectOptions
-from umapcli.types import SparseMatrix
+from umapcli.types import REAL_KINDS, SparseMatrix
 
 
 class NeighborArrays(NamedTuple):

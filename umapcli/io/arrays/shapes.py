@@ -4,10 +4,9 @@ import math
 
 from umapcli.io.source import MatrixInfo
 from umapcli.report import counted
+from umapcli.types import REAL_KINDS
 
-# numpy's kinds for booleans, signed and unsigned integers, and floats.
-REAL_KINDS = "biuf"
-# Those, text and bytes.
+# Real numbers, text and bytes.
 COLUMN_KINDS = REAL_KINDS + "US"
 
 

@@ -9,10 +9,9 @@ from numpy.typing import NDArray
 from umapcli.columns import arrow
 from umapcli.errors import InputError
 from umapcli.io import tables
-from umapcli.io.arrays.shapes import REAL_KINDS
 from umapcli.io.source import Source
 from umapcli.options.reading import SelectOptions
-from umapcli.types import Column
+from umapcli.types import REAL_KINDS, Column
 
 # Real numbers, text, bytes and dates.
 FIELD_KINDS = REAL_KINDS + "USM"

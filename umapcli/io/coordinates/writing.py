@@ -55,7 +55,7 @@ def check_writable(path: Path, rows: Rows) -> None:
             raise UsageError(f"{path}: this format cannot hold the nested column {name!r}. End its name in .parquet.")
 
 
-def as_table(coordinates: Coordinates) -> "pa.Table":
+def as_table(coordinates: Coordinates) -> pa.Table:
     """The table that a Parquet output holds."""
     return _table_of(_columns_of(coordinates, ".parquet", Report()))
 
@@ -101,7 +101,7 @@ def _columns_of(coordinates: Coordinates, suffix: str, report: Report) -> dict[s
     return ids | axes | kept | coordinates.scores
 
 
-def _table_of(columns: dict[str, Column]) -> "pa.Table":
+def _table_of(columns: dict[str, Column]) -> pa.Table:
     """In one piece, so that a file's bytes do not depend on how its input was split."""
     import pyarrow as pa
 
@@ -122,7 +122,7 @@ def _without_views(column: Column) -> Column:
     return column
 
 
-def _write_parquet(file: BinaryIO, table: "pa.Table") -> None:
+def _write_parquet(file: BinaryIO, table: pa.Table) -> None:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
@@ -131,7 +131,7 @@ def _write_parquet(file: BinaryIO, table: "pa.Table") -> None:
     pq.write_table(table, file, use_dictionary=may_repeat, write_page_checksum=True)
 
 
-def _write_text(file: BinaryIO, table: "pa.Table", separator: str, report: Report) -> None:
+def _write_text(file: BinaryIO, table: pa.Table, separator: str, report: Report) -> None:
     import pyarrow as pa
     import pyarrow.csv
 

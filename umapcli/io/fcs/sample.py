@@ -1,5 +1,7 @@
 """One data set of an FCS file as it is embedded: its channels named and sorted, and its compensation."""
 
+from functools import cached_property
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -9,7 +11,6 @@ from umapcli.io.fcs.events import INTEGER, DataSet
 from umapcli.numerics import storage
 from umapcli.numerics.grouping import evenly_spaced
 from umapcli.report import counted, listed
-from umapcli.types import cached_property
 
 # The matrices of a data set: the first two if it has a spillover matrix, and else the third.
 COMPENSATED = "compensated"

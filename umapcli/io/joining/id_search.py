@@ -3,6 +3,7 @@
 import re
 from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +15,7 @@ from umapcli.io.formats import translating
 from umapcli.io.joining import ids
 from umapcli.io.source import MatrixRequest, Source, offered
 from umapcli.io.tables.source import TableSource
-from umapcli.types import Column, cached_property
+from umapcli.types import Column
 
 # In a table of more columns than this, those that would be embedded are not searched.
 MAX_SEARCHED_COLUMNS = 100
@@ -178,7 +179,7 @@ def _has_telling_ids(rows: Rows) -> bool:
     if rows.ids is None or may_be_row_numbers(rows):
         return False
     values = ids.whole_numbers(rows.ids)
-    return values is None or values.max() > rows.count
+    return values is None or int(values.max()) > rows.count
 
 
 def _differ_only_in_base(numbered: Rows, other: Rows) -> bool:

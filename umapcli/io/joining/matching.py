@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from umapcli.io.joining.id_search import Searchable
 
 # Where each wanted row is among those offered. None if they are the same rows in the same order.
-Places = NDArray[np.int64] | None
+type Places = NDArray[np.int64] | None
 
 REMEDY = "Use files that were made from the same rows."
 
@@ -55,7 +55,7 @@ def locate(wanted: Rows, offered: Rows, path: Path | str | None, owner: str) -> 
     return found.places
 
 
-def match(wanted: "Searchable", offered: "Searchable", parties: Parties, subset: Places = None) -> Match:
+def match(wanted: Searchable, offered: Searchable, parties: Parties, subset: Places = None) -> Match:
     """`subset` is the offered rows that were selected, which a layout without ids may be of."""
     from umapcli.io.joining import id_search
 
@@ -142,7 +142,7 @@ def _may_go_by_numbers(wanted: Rows, offered: Rows) -> bool:
     return has_numbers and _by_row_number(wanted, offered) is not None
 
 
-def _is_only_numbered(file: "Searchable") -> bool:
+def _is_only_numbered(file: Searchable) -> bool:
     """Whether nothing but a bare index names its rows."""
     from umapcli.io.joining import ids
 
@@ -166,7 +166,7 @@ def _holds_row_numbers(offered: Rows, wanted: Rows) -> bool:
 
 def _counts_only(rows: Rows, count: int) -> bool:
     """Whether these are so many rows, and their numbers, if they have any, merely count them."""
-    return rows.count == count and (rows.numbers is None or rows.numbers.max() < count)
+    return rows.count == count and (rows.numbers is None or int(rows.numbers.max()) < count)
 
 
 def _in_order_of_data(rows: Rows) -> NDArray[np.int64]:

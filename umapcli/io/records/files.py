@@ -8,12 +8,12 @@ from contextlib import suppress
 from pathlib import Path
 
 from umapcli.errors import InputError
+from umapcli.io.formats import GRAPH_ENDING
 from umapcli.io.records.record import SCHEMA_VERSION, Record, beside, folder_of
 from umapcli.io.records.structure import check_record
 from umapcli.types import JsonDict
 
 MAX_RECORD_MEGABYTES = 64
-GRAPH_ENDING = ".graph.npz"
 COORDINATE_SUFFIXES = (".parquet", ".npy", ".csv", ".tsv", ".h5ad")
 
 

@@ -41,10 +41,10 @@ class Record(NamedTuple):
         """Whether it made a file with these bytes, wherever that is now."""
         return any(entry["sha256"] == sha256 for entry in self.content["outputs"])
 
-    def parents(self) -> list["Record"]:
+    def parents(self) -> list[Record]:
         return [Record(parent, self.folder) for parent in self.content["parents"]]
 
-    def chain(self) -> Iterator["Record"]:
+    def chain(self) -> Iterator[Record]:
         """The earliest stage first, and this one last."""
         for parent in self.parents():
             yield from parent.chain()

@@ -2,7 +2,7 @@
 
 import copy
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -28,7 +28,7 @@ from umapcli.options.declaring import split_names
 from umapcli.options.reading import SelectOptions
 from umapcli.report import Report, counted, listed
 from umapcli.stages.validate import Intent
-from umapcli.types import Column, cached_property
+from umapcli.types import Column
 
 SAMPLE = "sample"
 # What an input's own column of that name is called among them all.
@@ -89,7 +89,7 @@ class Samples(Source):
             blocks.append(stacking.Block(loaded.pop(part).matrix, own - start, shared.columns[part]))
         return LoadedMatrix(stacking.stacked(blocks), shared.names, faults)
 
-    def using(self, matrix: str) -> "Samples":
+    def using(self, matrix: str) -> Samples:
         other = copy.copy(self)
         other.parts = {name: part.using(matrix) for name, part in self.parts.items()}
         other.select = replace(self.select, use=matrix, where=None, keep=None)

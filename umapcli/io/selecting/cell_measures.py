@@ -4,6 +4,7 @@ import copy
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,7 +13,7 @@ from umapcli.artifacts import Features, Rows
 from umapcli.io.source import LoadedMatrix, MatrixChoice, MatrixRequest, Source
 from umapcli.numerics import storage
 from umapcli.stages.prepare.values import ValueSample, row_totals
-from umapcli.types import Matrix, cached_property
+from umapcli.types import Matrix
 
 NAMES = ("n_genes", "n_counts", "pct_mito")
 # MT-CO1, mt-Co1, the fly's mt:CoI, R's MT.CO1, and those after a genome's name, as in GRCh38_MT-CO1.

@@ -1,6 +1,7 @@
 """--transpose: any source with its axes exchanged. Its column names become ids, and its ids name the features."""
 
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +10,7 @@ from umapcli.columns.names import made_unique
 from umapcli.io.source import Gene, LoadedMatrix, MatrixChoice, MatrixInfo, MatrixRequest, Source, names_like
 from umapcli.options.declaring import split_names
 from umapcli.report import counted
-from umapcli.types import Column, cached_property
+from umapcli.types import Column
 
 # These are about the rows and features that come out, so the file's own source does not see them.
 OUTER_OPTIONS = {"columns": None, "keep": None, "where": None, "dims": None, "unpack_bits": False}

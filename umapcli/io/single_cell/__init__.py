@@ -42,6 +42,6 @@ def open_folder(path: Path, select: SelectOptions) -> Source | None:
     return ZarrSource(path, select, cast(Element, root))
 
 
-def open_in_memory(adata: "AnnData", select: SelectOptions) -> Source:
+def open_in_memory(adata: AnnData, select: SelectOptions) -> Source:
     """With the choices, and the values, that its file would give. The object is not changed."""
     return AnnDataInMemory(adata, select)

@@ -5,6 +5,7 @@ import shlex
 import tempfile
 import warnings
 from collections.abc import Iterator
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -31,7 +32,7 @@ from umapcli.io.source import (
 from umapcli.options.groups import MAX_PRINCIPAL_COMPONENTS
 from umapcli.options.reading import SelectOptions
 from umapcli.report import listed
-from umapcli.types import Column, Matrix, cached_property
+from umapcli.types import Column, Matrix
 
 if TYPE_CHECKING:
     import h5py
@@ -282,7 +283,7 @@ class AnnDataSource(Source):
 class H5adSource(AnnDataSource):
     format = "h5ad"
 
-    def __init__(self, path: Path, select: SelectOptions, file: "h5py.File") -> None:
+    def __init__(self, path: Path, select: SelectOptions, file: h5py.File) -> None:
         self.is_legacy = not elements.is_group(file["obs"])
         self._file = _upgraded(path, file) if self.is_legacy else file
         super().__init__(path, select, self._file)
@@ -301,7 +302,7 @@ class ZarrSource(AnnDataSource):
 class AnnDataInMemory(AnnDataSource):
     format = "AnnData"
 
-    def __init__(self, adata: "AnnData", select: SelectOptions) -> None:
+    def __init__(self, adata: AnnData, select: SelectOptions) -> None:
         super().__init__(None, select, in_memory.elements_of(adata))
         self.adata = adata
 
@@ -339,7 +340,7 @@ def _read_variables(var: Element) -> Variables:
     return Variables(names, next(iter(with_genes + declared), None))
 
 
-def _upgraded(path: Path, file: "h5py.File") -> "h5py.File":
+def _upgraded(path: Path, file: h5py.File) -> h5py.File:
     """A file from before anndata 0.7 has no separately readable elements, so anndata rewrites it to a scratch file."""
     import anndata
 

@@ -1,6 +1,7 @@
 """Feature-barcode matrices: what all their forms share, and Cell Ranger's `.h5`."""
 
 from abc import abstractmethod
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +16,7 @@ from umapcli.io.source import Gene, LoadedMatrix, MatrixChoice, MatrixInfo, Matr
 from umapcli.options.reading import SelectOptions
 from umapcli.report import listed
 from umapcli.stages.prepare.values import GENES
-from umapcli.types import Column, SparseMatrix, cached_property
+from umapcli.types import Column, SparseMatrix
 
 
 class FeatureBarcodeSource(Source):

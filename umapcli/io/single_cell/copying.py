@@ -1,5 +1,6 @@
 """Copying an AnnData, or some of its rows, into an h5ad. Elements keep their encodings, and go through in blocks."""
 
+import itertools
 import json
 import re
 import shutil
@@ -18,6 +19,7 @@ from umapcli.io.single_cell.elements import Element
 from umapcli.io.single_cell.hdf5 import editing_hdf5, load_filters
 from umapcli.numerics.grouping import offsets
 from umapcli.report import Report
+from umapcli.types import REAL_KINDS
 
 # Where the elements with a row for each cell lie. Early scanpy kept its graphs under uns.
 SQUARE = re.compile(r"obsp/[^/]+|uns/neighbors/(connectivities|distances)")
@@ -63,7 +65,7 @@ class _Copier:
             location = f"{container.name}/{name}".strip("/")
             try:
                 element = container[name]
-            except (KeyError, ValueError, TypeError):
+            except KeyError, ValueError, TypeError:
                 self.report.warn(f"{location} is stored in a form that cannot be read, so the output lacks it.")
                 continue
             if self.rows is not None and ROW_ALIGNED.fullmatch(location) and elements.encoding_of(element) != "null":
@@ -93,7 +95,7 @@ def _copy_whole(element: Element, out: h5py.Group, name: str) -> None:
     elif isinstance(element, h5py.Dataset):
         load_filters(element)  # numbers are copied still compressed, but text is not
         out.copy(element, name)
-    elif element.shape and element.dtype.kind in elements.NUMBER_KINDS:
+    elif element.shape and element.dtype.kind in REAL_KINDS:
         _copy_array_rows(element, out, name, np.arange(element.shape[0]))
     else:
         values = np.asarray(element[...])
@@ -186,7 +188,7 @@ def _new_numbers(count: int, kept: NDArray | None) -> NDArray[np.int32]:
 
 def _blocks_of_lines(indptr: NDArray[np.int64]) -> Iterator[slice]:
     starts = np.flatnonzero(np.diff(indptr[:-1] // elements.BLOCK_VALUES, prepend=-1))
-    return map(slice, starts, [*starts[1:], len(indptr) - 1])
+    return itertools.starmap(slice, itertools.pairwise([*starts, len(indptr) - 1]))
 
 
 def _append(dataset: h5py.Dataset, values: NDArray) -> None:
@@ -215,7 +217,7 @@ def _copy_attributes(element: Element, copy: h5py.HLObject) -> None:
             continue
         try:
             copy.attrs[name] = value
-        except (TypeError, ValueError):  # Zarr's attributes are any JSON
+        except TypeError, ValueError:  # Zarr's attributes are any JSON
             copy.attrs[name] = json.dumps(value)
 
 

@@ -18,9 +18,8 @@ from umapcli.io import sparse
 from umapcli.io.single_cell.hdf5 import load_filters
 from umapcli.io.source import MatrixInfo
 from umapcli.numerics import parallel, storage
-from umapcli.types import Column, Matrix, SparseMatrix
+from umapcli.types import REAL_KINDS, Column, Matrix, SparseMatrix
 
-NUMBER_KINDS = "biuf"
 SPARSE_PARTS = ("data", "indices", "indptr")
 ZARR_METADATA = ("zarr.json", ".zgroup", ".zarray")
 BLOCK_VALUES = 1 << 22
@@ -75,7 +74,7 @@ def find(group: Element, location: str) -> Element | None:
     """None if nothing is there, or if it has a type or a codec that the library does not know."""
     try:
         element = group[location]
-    except (KeyError, ValueError, TypeError):
+    except KeyError, ValueError, TypeError:
         return None
     return None if encoding_of(element) == "null" else element
 
@@ -107,7 +106,7 @@ def describe_matrix(element: Element, name: str) -> MatrixInfo | None:
     if is_frame(element):
         n_rows = frame_length(element)
         return MatrixInfo(name, (n_rows, len(frame_columns(element))), "dataframe")
-    if is_group(element) or not element.shape or element.dtype.kind not in NUMBER_KINDS:
+    if is_group(element) or not element.shape or element.dtype.kind not in REAL_KINDS:
         return None
     return MatrixInfo(name, (element.shape[0], math.prod(element.shape[1:])), element.dtype.name)
 

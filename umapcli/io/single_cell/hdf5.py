@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 MAX_UNWRITTEN_BYTES = 256 << 20
 
 
-def open_hdf5(file: Path | IO[bytes], mode: str = "r") -> "h5py.File":
+def open_hdf5(file: Path | IO[bytes], mode: str = "r") -> h5py.File:
     import h5py
 
     return h5py.File(file, mode, locking=False)  # locks fail on many cluster file systems
@@ -40,7 +40,7 @@ def _missing_filters(element: object) -> list[int]:
 
 
 @contextmanager
-def editing_hdf5(path: Path, mode: str) -> Iterator["h5py.File"]:
+def editing_hdf5(path: Path, mode: str) -> Iterator[h5py.File]:
     """A full disk is then a plain OSError."""
     with _ForgivingFile(path, "w+" if mode == "w" else mode) as raw:
         try:
@@ -61,7 +61,7 @@ class _ForgivingFile(io.FileIO):
         self._unwritten: list[tuple[int, bytes]] = []
         self._n_unwritten_bytes = 0
 
-    def write(self, data: "ReadableBuffer") -> int:
+    def write(self, data: ReadableBuffer) -> int:
         content = memoryview(data).cast("B")
         offset = self.tell()
         n_written = 0
@@ -73,7 +73,7 @@ class _ForgivingFile(io.FileIO):
             self._n_unwritten_bytes += len(content)
         return len(content)
 
-    def readinto(self, buffer: "WriteableBuffer") -> int:
+    def readinto(self, buffer: WriteableBuffer) -> int:
         content = memoryview(buffer).cast("B")
         start = self.tell()
         n_read = super().readinto(content) or 0

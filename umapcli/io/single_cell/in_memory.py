@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, cast
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from umapcli.io.single_cell.elements import NUMBER_KINDS, SPARSE_PARTS, Element
+from umapcli.io.single_cell.elements import SPARSE_PARTS, Element
+from umapcli.types import REAL_KINDS
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -58,7 +59,7 @@ class _Group:
         return self._members[location]
 
 
-def elements_of(adata: "AnnData") -> Element:
+def elements_of(adata: AnnData) -> Element:
     makers: dict[str, Callable[[], object]] = {
         "X": lambda: _matrix(adata.X),
         "obs": lambda: _frame(adata.obs),
@@ -73,7 +74,9 @@ def elements_of(adata: "AnnData") -> Element:
     return cast(Element, _Group(makers))
 
 
-def _matrices(mapping: Mapping[str, object]) -> _Group:
+def _matrices(mapping: Mapping[str, object] | Mapping[str | None, object]) -> _Group:
+    """Among the layers, anndata lists X under the name None."""
+
     def make(name: str) -> object:
         return _matrix(mapping[name])
 
@@ -101,20 +104,20 @@ def _matrix(value: object) -> object:
     return _Group({}, {"encoding-type": "null"})
 
 
-def _frame(frame: "pd.DataFrame") -> _Group:
+def _frame(frame: pd.DataFrame) -> _Group:
     columns = {str(name): partial(_column, series) for name, series in frame.items()}
     attrs = {"encoding-type": "dataframe", "_index": INDEX, "column-order": list(columns)}
     return _Group(columns | {INDEX: partial(_Array, frame.index)}, attrs)
 
 
-def _column(series: "pd.Series") -> _Array | _Group:
+def _column(series: pd.Series) -> _Array | _Group:
     if series.dtype == "category":
         parts = {"codes": partial(_Array, series.cat.codes), "categories": partial(_Array, series.cat.categories)}
         return _Group(parts, {"encoding-type": "categorical", "ordered": series.cat.ordered})
-    if isinstance(series.dtype, np.dtype) and series.dtype.kind in NUMBER_KINDS:
+    if isinstance(series.dtype, np.dtype) and series.dtype.kind in REAL_KINDS:
         return _Array(series)
     series = series.infer_objects()
-    if series.dtype.kind in NUMBER_KINDS:
+    if series.dtype.kind in REAL_KINDS:
         values = series.to_numpy(getattr(series.dtype, "numpy_dtype", None), na_value=0)
     else:
         values = series.to_numpy(object)

@@ -38,7 +38,7 @@ class Placement(NamedTuple):
         placed[self.places] = values
         return placed
 
-    def of_column(self, column: Column) -> "NDArray | pd.Categorical":
+    def of_column(self, column: Column) -> NDArray | pd.Categorical:
         import pandas as pd
 
         values = for_obs(column)
@@ -50,7 +50,7 @@ class Placement(NamedTuple):
         """Other rows get -1."""
         return np.nan_to_num(self.of_values(codes.astype(np.int64)), nan=-1).astype(np.int64)
 
-    def of_graph(self, graph: SparseMatrix) -> "scipy.sparse.csr_matrix":
+    def of_graph(self, graph: SparseMatrix) -> scipy.sparse.csr_matrix:
         """Other rows get no edges. scanpy needs a sparse matrix, rather than a sparse array."""
         import scipy.sparse
 
@@ -131,7 +131,7 @@ def note_replaced(entries: dict[str, object], present: set[str], where: str, rep
             report.warn(f"{corrected} in {where} was made from the {location} that is replaced, not from the new one.")
 
 
-def for_obs(column: Column) -> "NDArray | pd.Categorical":
+def for_obs(column: Column) -> NDArray | pd.Categorical:
     import pandas as pd
 
     column = categories.with_measurements_as_floats(column)

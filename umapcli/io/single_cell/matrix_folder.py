@@ -1,13 +1,13 @@
 """A Matrix Market file with its barcodes and features beside it, as from Cell Ranger, Parse, kallisto or GEO."""
 
 import csv
-import gzip
 import re
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
 from umapcli.errors import InputError
-from umapcli.io.formats import translating
+from umapcli.io.formats import open_text, translating
 from umapcli.io.single_cell import matrix_market
 from umapcli.io.single_cell.cellranger import FeatureBarcodeSource
 from umapcli.io.single_cell.variables import Variables
@@ -15,7 +15,7 @@ from umapcli.io.source import Source
 from umapcli.options.reading import SelectOptions
 from umapcli.report import listed
 from umapcli.stages.prepare.values import GENES
-from umapcli.types import Column, SparseMatrix, cached_property
+from umapcli.types import Column, SparseMatrix
 
 MATRIX_ENDING = re.compile(r"\.mtx(\.gz)?$", re.IGNORECASE)
 LIST_ENDING = re.compile(r"\.(tsv|csv|txt|bed)(\.gz)?$", re.IGNORECASE)
@@ -163,8 +163,7 @@ def _occur_in_order(words: tuple[str, ...], among: tuple[str, ...]) -> bool:
 
 def _read_lines(path: Path) -> list[list[str]]:
     """The fields of each line that is not blank."""
-    opener = gzip.open if matrix_market.is_gzipped(path) else open
-    with translating(path), opener(path, "rt", encoding="utf-8-sig") as file:
+    with translating(path), open_text(path) as file:
         lines = [line for line in file if not line.isspace()]
         delimiter = "," if ".csv" in path.name.lower() else "\t"
         if lines and '" "' in lines[-1]:  # as R's write.table has it by default

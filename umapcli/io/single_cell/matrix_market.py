@@ -1,15 +1,15 @@
 """Matrix Market files. scipy parses the entries, but it trusts the declared size and crashes on an odd last line."""
 
-import gzip
 import io
 import zlib
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
 import numpy as np
 
 from umapcli.errors import InputError
 from umapcli.io import sparse
+from umapcli.io.formats import is_gzipped, open_bytes
 from umapcli.types import SparseMatrix
 
 if TYPE_CHECKING:
@@ -38,12 +38,8 @@ class Header(NamedTuple):
         return f"%%MatrixMarket matrix {self.layout} {field} {self.symmetry}\n{' '.join(map(str, sizes))}\n".encode()
 
 
-def is_gzipped(path: Path) -> bool:
-    return path.suffix.lower() == ".gz"
-
-
 def read_header(path: Path) -> Header:
-    with _open(path) as file:
+    with open_bytes(path) as file:
         return _parse_header(file, path)
 
 
@@ -51,10 +47,10 @@ def read_matrix(path: Path, transposed: bool) -> SparseMatrix:
     import scipy.io
     import scipy.sparse
 
-    with _open(path) as file:
+    with open_bytes(path) as file:
         entries = _CheckedEntries(_parse_header(file, path), file)
         try:
-            matrix = scipy.sparse.coo_array(scipy.io.mmread(io.BufferedReader(entries, BLOCK_BYTES)))
+            matrix = scipy.sparse.coo_array(scipy.io.mmread(io.BufferedReader(entries, BLOCK_BYTES), spmatrix=False))
         finally:
             if entries.failure:
                 raise entries.failure
@@ -63,11 +59,7 @@ def read_matrix(path: Path, transposed: bool) -> SparseMatrix:
     return sparse.canonical((matrix.T if transposed else matrix).tocsr())
 
 
-def _open(path: Path) -> IO[bytes] | gzip.GzipFile:
-    return gzip.GzipFile(path) if is_gzipped(path) else path.open("rb")
-
-
-def _parse_header(file: IO[bytes] | gzip.GzipFile, path: Path) -> Header:
+def _parse_header(file: BinaryIO, path: Path) -> Header:
     words = file.readline(MAX_LINE_BYTES).decode("utf-8-sig").lower().split()
     if len(words) != 5 or words[0].lstrip("%") != "matrixmarket":
         raise ValueError("it does not start with %%MatrixMarket")
@@ -89,7 +81,7 @@ def _parse_header(file: IO[bytes] | gzip.GzipFile, path: Path) -> Header:
     return Header(layout, field, symmetry, (n_rows, n_columns), n_entries)
 
 
-def _read_sizes(file: IO[bytes] | gzip.GzipFile) -> list[int]:
+def _read_sizes(file: BinaryIO) -> list[int]:
     """From the first line that is neither a comment nor blank."""
     while line := file.readline(MAX_LINE_BYTES):
         if len(line) == MAX_LINE_BYTES:
@@ -105,7 +97,7 @@ class _CheckedEntries(io.RawIOBase):
     The parser cannot unwind from a failed read, so a failure ends the stream, and is kept for the caller.
     """
 
-    def __init__(self, header: Header, file: IO[bytes] | gzip.GzipFile) -> None:
+    def __init__(self, header: Header, file: BinaryIO) -> None:
         self.failure: Exception | None = None
         self._file = file
         self._pending = header.for_parser()
@@ -115,7 +107,7 @@ class _CheckedEntries(io.RawIOBase):
     def readable(self) -> bool:
         return True
 
-    def readinto(self, buffer: "WriteableBuffer") -> int:
+    def readinto(self, buffer: WriteableBuffer) -> int:
         target = memoryview(buffer)
         if not self._pending and not self._has_ended:
             self._pending = self._next_block()

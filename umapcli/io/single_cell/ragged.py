@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 from umapcli.numerics.grouping import offsets
 from umapcli.types import JsonDict
 
-RowNumbers = NDArray[np.int64]
+type RowNumbers = NDArray[np.int64]
 # Gives a buffer by its name.
-BufferReader = Callable[[str], NDArray]
-NamedBuffers = Iterator[tuple[str, NDArray]]
+type BufferReader = Callable[[str], NDArray]
+type NamedBuffers = Iterator[tuple[str, NDArray]]
 
 
 def take_rows(form: JsonDict, rows: RowNumbers, read: BufferReader) -> NamedBuffers:

@@ -60,7 +60,7 @@ def add_results(path: Path, results: Results, placement: keys.Placement, report:
             _put_in_file(file, location, value)
 
 
-def annotate(adata: "AnnData", results: Results, report: Report) -> None:
+def annotate(adata: AnnData, results: Results, report: Report) -> None:
     """Give an AnnData the keys that `add_results` stores. Rows that were left out get NaN coordinates, and no edges."""
     if adata.is_view and adata.isbacked:
         report.warn("A view of a backed AnnData cannot be changed, so it gets no keys. Embed its .to_memory().")
@@ -88,7 +88,7 @@ def _locations_in(parts: dict[str, elements.Element], key: str | None) -> set[st
     return present
 
 
-def _put_in_file(file: "h5py.File", location: str, value: object) -> None:
+def _put_in_file(file: h5py.File, location: str, value: object) -> None:
     import h5py
     from anndata.io import write_elem
 

@@ -3,7 +3,7 @@
 import zipfile
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,8 +16,6 @@ from umapcli.io.stored.values import check_equal, check_type, require
 from umapcli.numerics.csr import Csr, narrowest
 from umapcli.stages.neighbors.plan import Shard, SharedPlan
 from umapcli.stages.transform.model import Model
-
-Artifact = TypeVar("Artifact")
 
 
 class Maker(NamedTuple):
@@ -69,7 +67,7 @@ def read_shard(path: Path) -> Shard:
     return shard
 
 
-def _read(path: Path, kind: type[Artifact]) -> Artifact:
+def _read[Artifact](path: Path, kind: type[Artifact]) -> Artifact:
     wanted = archive.TYPE_NAMES[kind]
     found = archive.kind_of(path)
     if found == wanted:

@@ -12,6 +12,7 @@ Each node of the manifest is an object with one of these keys:
 
 import json
 import zipfile
+from annotationlib import Format, get_annotations
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
@@ -146,7 +147,7 @@ def _read_manifest(path: Path, archive: zipfile.ZipFile) -> JsonDict:
 def _fields_of(kind: type) -> dict[str, str]:
     """Each field, by the name that it is stored under."""
     stored_names = STORED_FIELDS.get(kind, {})
-    return {stored_names.get(field, field): field for field in kind.__annotations__}
+    return {stored_names.get(field, field): field for field in get_annotations(kind, format=Format.FORWARDREF)}
 
 
 def _pack(value: Any, name: str, arrays: dict[str, NDArray]) -> JsonDict:

@@ -45,7 +45,7 @@ from umapcli.stages.prepare.recipes import Preparation
 from umapcli.stages.transform.basis import Loadings
 from umapcli.stages.transform.excess import Profile
 from umapcli.stages.transform.model import Model
-from umapcli.types import JsonDict, Matrix
+from umapcli.types import REAL_KINDS, JsonDict, Matrix
 
 DIGEST = re.compile("[0-9a-f]{64}")
 # What later stages take from a lineage.
@@ -379,4 +379,4 @@ def _check_metric_source(lineage: Lineage, metric: FittedMetric, arguments: Json
     require("metric_source_sha256" in parameters if is_custom else parameters["metric"] in METRICS, "metric")
     check_type(arguments, "metric_arguments", dict)
     for name, value in (arguments or {}).items():
-        require(np.array(value).dtype.kind in "biuf", name)
+        require(np.array(value).dtype.kind in REAL_KINDS, name)

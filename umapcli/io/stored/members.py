@@ -10,10 +10,11 @@ from numpy.typing import NDArray
 
 from umapcli.io.arrays import npy
 from umapcli.numerics import storage
+from umapcli.types import REAL_KINDS
 
 CHUNK_BYTES = 1 << 22
 # How far each method that numpy writes can shrink a member.
-GREATEST_RATIOS = {zipfile.ZIP_STORED: 1, zipfile.ZIP_DEFLATED: 1032}
+GREATEST_RATIOS = {zipfile.ZIP_STORED: 1, zipfile.ZIP_DEFLATED: npy.MAX_DEFLATE_RATIO}
 
 
 def write_all(path: Path, arrays: Mapping[str, NDArray]) -> None:
@@ -36,7 +37,7 @@ def read(archive: zipfile.ZipFile, name: str) -> NDArray:
         shape, dtype, is_fortran = npy.read_header(member)
         n_bytes = math.prod(shape) * dtype.itemsize
         fills_member = member.tell() + n_bytes == archive.getinfo(member.name).file_size
-        if dtype.kind not in "biufS" or is_fortran or not fills_member or dtype.itemsize == 0:
+        if dtype.kind not in REAL_KINDS + "S" or is_fortran or not fills_member or dtype.itemsize == 0:
             raise ValueError(f"{name} is not the array that was written")
         array = storage.allocate(shape, dtype)
         content = _bytes_of(array)

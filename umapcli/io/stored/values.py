@@ -11,7 +11,7 @@ from umapcli.io.sparse import check_indices
 ANY = None
 MAX_INT32 = 2**31 - 1
 
-Shape = tuple[int | None, ...]
+type Shape = tuple[int | None, ...]
 
 
 def require(condition: bool | np.bool_, name: str) -> None:

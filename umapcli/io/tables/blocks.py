@@ -3,16 +3,15 @@
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import BinaryIO, TypeVar
+from typing import BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
 
 from umapcli.io import delimited
 from umapcli.io.delimited import MAX_LINE_LENGTH
+from umapcli.io.formats import open_bytes
 from umapcli.numerics import parallel
-
-Result = TypeVar("Result")
 
 QUOTE = b'"'
 # The separator in the blocks that `of_fields` writes.
@@ -23,7 +22,7 @@ class IrregularTextError(Exception):
     """Arrow would misread this text, or fail on it. Reading it line by line gives the rows, or the reason."""
 
 
-def parse_all(parse: Callable[[bytes], Result], blocks: Iterable[bytes]) -> list[Result]:
+def parse_all[Result](parse: Callable[[bytes], Result], blocks: Iterable[bytes]) -> list[Result]:
     """In order. Each thread takes its next block when it is ready, so few are in memory at once."""
     numbered = enumerate(blocks)
     lock = threading.Lock()
@@ -48,7 +47,7 @@ def parse_all(parse: Callable[[bytes], Result], blocks: Iterable[bytes]) -> list
 
 def of_lines(path: Path, offset: int, size: int, pairs_quotes: bool = False) -> Iterator[bytes]:
     """The file from that byte on. With `pairs_quotes`, no block ends between an opening and a closing quote."""
-    with delimited.open_bytes(path) as file:
+    with open_bytes(path) as file:
         file.seek(offset)
         while block := file.read(size):
             block += _rest_of_line(file)

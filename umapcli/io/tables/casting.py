@@ -19,7 +19,7 @@ def common_type(kinds: list[pa.DataType]) -> pa.DataType:
     try:
         schemas = [pa.schema({"": getattr(kind, "storage_type", kind)}) for kind in plain]
         return pa.unify_schemas(schemas, promote_options="permissive").types[0]
-    except (pa.ArrowInvalid, pa.ArrowTypeError):
+    except pa.ArrowInvalid, pa.ArrowTypeError:
         lists = [kind for kind in plain if vectors.element_type(kind)]
         return pa.large_list(pa.float64()) if lists else pa.large_string()
 

@@ -25,7 +25,7 @@ def read(path: Path) -> pa.Table:
     try:
         tables = blocks.parse_all(_parse_block, blocks.of_lines(path, 0, BLOCK_BYTES))
         table = pa.concat_tables(tables, promote_options="permissive")
-    except (pa.ArrowInvalid, pa.ArrowTypeError, blocks.IrregularTextError):
+    except pa.ArrowInvalid, pa.ArrowTypeError, blocks.IrregularTextError:
         table = _read_line_by_line(path)
     return _unwrapped(table)
 
@@ -115,7 +115,7 @@ def _to_array(values: list[object]) -> pa.Array:
     """Values that share no type become text."""
     try:
         return pa.array(values)
-    except (pa.ArrowInvalid, pa.ArrowTypeError, OverflowError, UnicodeEncodeError):
+    except pa.ArrowInvalid, pa.ArrowTypeError, OverflowError, UnicodeEncodeError:
         return pa.array([None if value is None else _spell(value) for value in values])
 
 

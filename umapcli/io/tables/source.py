@@ -1,5 +1,6 @@
 """A table as an input: its matrix is one vector column, or many numeric ones."""
 
+from functools import cached_property
 from pathlib import Path
 
 from numpy.typing import NDArray
@@ -16,7 +17,7 @@ from umapcli.options.declaring import split_names
 from umapcli.options.reading import SelectOptions
 from umapcli.report import counted, listed
 from umapcli.stages.validate.facts import ColumnDoubt
-from umapcli.types import Column, cached_property
+from umapcli.types import Column
 
 # The name of the matrix that the numeric columns make.
 WIDE = "columns"
@@ -159,9 +160,9 @@ class TableSource(Source):
         head = self.table.head()
         spells_numbers = name in head.texts and numerals.are_numbers(self.table.sample_texts(name))
         if name not in head.numbers and not spells_numbers:
+            content = "text" if name in head.texts else self.table.type_of(name)
             raise self.error(
-                f"column {name!r} holds {self.table.type_of(name)}. "
-                "Give --columns only numeric columns, or one vector column."
+                f"column {name!r} holds {content}. Give --columns only numeric columns, or one vector column."
             )
         if self.table.misfit(name):
             remedy = doubts.decimal_remedy(self.table, name) or "Correct it, or leave the column out of --columns."

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,7 +13,7 @@ from numpy.typing import NDArray
 
 from umapcli.errors import InputError
 from umapcli.io.tables import numerals
-from umapcli.types import Column, cached_property
+from umapcli.types import Column
 
 # The first rows only raise suspicions, which are then tested on all rows. A wide table gives fewer.
 MAX_HEAD_ROWS = 256
@@ -114,7 +115,7 @@ class Table(ABC):
     def each_chunk(self, function: Callable[[pa.Array, int], None], name: str, size: int) -> None:
         """Call on all threads with about `size` rows of a column as it is stored, and the first one's number."""
 
-    def first_rows(self, names: list[str], count: int) -> "Table | None":
+    def first_rows(self, names: list[str], count: int) -> Table | None:
         """At most so many, of those columns. None for a table that has to be read whole in any case."""
         return None
 

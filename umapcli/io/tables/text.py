@@ -3,7 +3,7 @@
 import codecs
 import math
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from functools import cached_property, partial
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
@@ -15,12 +15,13 @@ import pyarrow.csv
 from numpy.typing import NDArray
 
 from umapcli.io import delimited
+from umapcli.io.formats import open_bytes
 from umapcli.io.tables import blocks, dialect, numerals, text_vectors
 from umapcli.io.tables.table import MAX_HEAD_ROWS, Head, Misfit, Table
 from umapcli.numerics import parallel, storage
 from umapcli.numerics.grouping import offsets
 from umapcli.options.reading import ReadOptions
-from umapcli.types import Column, cached_property
+from umapcli.types import Column
 
 # Arrow spends some time on each column of each block, so a wide table needs large blocks.
 MIN_BLOCK_BYTES = 1 << 20
@@ -193,14 +194,14 @@ class TextTable(Table):
             try:
                 found = blocks.of_lines(self._path, self._first_byte(), size, pairs_quotes=True)
                 return blocks.parse_all(parse_regular, found)
-            except (blocks.IrregularTextError, pa.ArrowInvalid):
+            except blocks.IrregularTextError, pa.ArrowInvalid:
                 self._is_regular = False
         rows = (row.fields for row in self._data_rows())
         return blocks.parse_all(partial(parser.parse, separator=blocks.TAB), blocks.of_fields(rows, size))
 
     def _first_byte(self) -> int:
         """Of the first row."""
-        with delimited.open_bytes(self._path) as file:
+        with open_bytes(self._path) as file:
             has_mark = file.read(len(codecs.BOM_UTF8)) == codecs.BOM_UTF8
         above = islice(delimited.read_lines(self._path), self._dialect.first_line - 1)
         return has_mark * len(codecs.BOM_UTF8) + sum(len(line.text.encode()) for line in above)

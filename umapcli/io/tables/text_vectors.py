@@ -35,7 +35,7 @@ class Spelling(NamedTuple):
     has_calls: bool = False
 
 
-class Sample(NamedTuple):
+class Appearance(NamedTuple):
     """What some values of a column show."""
 
     spelling: Spelling
@@ -55,7 +55,7 @@ class _Value(NamedTuple):
     is_cut_short: bool = False
 
 
-def examine(texts: list[str]) -> Sample | None:
+def examine(texts: list[str]) -> Appearance | None:
     """None unless most of them are vectors. Missing values must have been left out."""
     texts = texts[:SAMPLE_SIZE]
     values = [value for value in map(_examine_value, texts) if value]
@@ -65,7 +65,7 @@ def examine(texts: list[str]) -> Sample | None:
     lengths = [value.length for value in values if value.length]
     if not lengths or (separator == BITS and not all(map(BIT_STRING.fullmatch, texts[:2]))):
         return None
-    return Sample(
+    return Appearance(
         spelling=Spelling(separator, has_calls=any(value.spelling.has_calls for value in values)),
         lengths=lengths,
         has_fractions=any(value.has_fractions for value in values),

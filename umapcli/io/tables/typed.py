@@ -1,7 +1,7 @@
 """Shards with declared types as one table."""
 
 from collections.abc import Callable, Iterator
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -13,8 +13,6 @@ from umapcli.io.tables.shards import UNNAMED_INDEX, RowGroup, Shard, from_table
 from umapcli.io.tables.table import MAX_HEAD_ROWS, Head, Table, head_rows_for
 from umapcli.numerics import parallel, storage
 from umapcli.types import Column
-
-Result = TypeVar("Result")
 
 COLUMN_BATCH_ROWS = 1 << 16
 # Enough to tell a vector column's width.
@@ -96,7 +94,7 @@ class TypedTable(Table):
     def each_chunk(self, function: Callable[[pa.Array, int], None], name: str, size: int) -> None:
         self._each_batch(lambda batch: function(casting.without_views(batch.arrays[0]), batch.start), [name], size)
 
-    def _each_batch(self, function: Callable[[_Batch], Result], names: list[str], size: int) -> list[Result]:
+    def _each_batch[Result](self, function: Callable[[_Batch], Result], names: list[str], size: int) -> list[Result]:
         """Call on all threads."""
         by_group = parallel.each(lambda placed: list(map(function, _read(placed, names, size))), self._groups)
         return [result for results in by_group for result in results]

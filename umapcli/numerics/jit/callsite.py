@@ -110,9 +110,9 @@ class CallSite:
 
 
 # From the arguments' types to the result's type, or to None if they do not fit.
-ResultRule = Callable[..., types.Type | None]
+type ResultRule = Callable[..., types.Type | None]
 # From a `CallSite` and an `Operand` for each argument to the result.
-Emitter = Callable[..., ir.Value | None]
+type Emitter = Callable[..., ir.Value | None]
 
 
 def implements(
@@ -123,7 +123,7 @@ def implements(
     def register(emit: Emitter) -> Emitter:
         def lower(context: BaseContext, builder: ir.IRBuilder, signature: Signature, values: list) -> ir.Value:
             site = CallSite(context, builder, signature.return_type)
-            value = emit(site, *map(Operand, values, signature.args))
+            value = emit(site, *map(Operand, values, signature.args, strict=True))
             return context.get_dummy_value() if value is None else value
 
         type_callable(operation)(lambda context: result)

@@ -36,7 +36,7 @@ class MachineCode(NamedTuple):
         return self.numba_version.encode() + b"\n" + self.object_file
 
     @classmethod
-    def from_bytes(cls, content: bytes) -> "MachineCode":
+    def from_bytes(cls, content: bytes) -> MachineCode:
         version, _, object_file = content.partition(b"\n")
         return cls(version.decode(), object_file)
 

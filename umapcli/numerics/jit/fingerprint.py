@@ -35,6 +35,8 @@ class _Describer:
             return value
         if isinstance(value, tuple):
             return [getattr(value, "_fields", None), *(self.describe(item, names) for item in value)]
+        if isinstance(value, slice):
+            return ["slice", value.start, value.stop, value.step]
         if isinstance(value, CodeType):
             return self._code(value)
         if isinstance(value, FunctionType):

@@ -3,16 +3,13 @@
 import ctypes
 from collections.abc import Callable, Hashable, Iterable
 from functools import partial
-from typing import TypeVar
 
 from umapcli.numerics import parallel
 from umapcli.numerics.jit import loader, target
 from umapcli.numerics.jit.declarations import HELPERS, KERNELS, KernelSource
 from umapcli.numerics.jit.signature import c_types, fields_of, flatten, parameters_of
 
-Function = TypeVar("Function", bound=Callable)
-Key = TypeVar("Key", bound=Hashable)
-KernelFunction = Callable[..., None]
+type KernelFunction = Callable[..., None]
 
 
 class Kernel(KernelSource):
@@ -53,13 +50,13 @@ def kernel(function: KernelFunction) -> Kernel:
     return Kernel(function)
 
 
-def helper(function: Function) -> Function:
+def helper[Function: Callable](function: Function) -> Function:
     """Let kernels call this function, which is inlined into them. It remains a plain Python function."""
     HELPERS.append(function)
     return function
 
 
-def variants(keys: Iterable[Key]) -> Callable[[Callable[[Key], KernelFunction]], dict[Key, Kernel]]:
+def variants[Key: Hashable](keys: Iterable[Key]) -> Callable[[Callable[[Key], KernelFunction]], dict[Key, Kernel]]:
     """Replace a factory by its kernels, one for each key. What a kernel closes over is a compile-time constant.
 
     List the most common key first: a first run compiles that variant ahead.

@@ -6,12 +6,12 @@ A scalar is passed as it is, an array as its address and then its extents, and a
 import ctypes
 import functools
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
 # `int`, `float`, an array alias such as `F32x2`, or a NamedTuple of these.
-Annotation: TypeAlias = Any
+type Annotation = Any
 
 
 class Layout(NamedTuple):
@@ -20,7 +20,7 @@ class Layout(NamedTuple):
 
 
 # A scalar or an array, or the fields of a record.
-Parameter: TypeAlias = Layout | list["Parameter"]
+type Parameter = Layout | list["Parameter"]
 
 
 @functools.cache

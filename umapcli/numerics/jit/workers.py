@@ -54,7 +54,7 @@ class Worker:
         self.task = None
         try:
             return MachineCode.from_bytes(self.connection.recv_bytes())
-        except (EOFError, OSError):
+        except EOFError, OSError:
             return None
 
     def disown(self) -> None:

@@ -14,7 +14,7 @@ N_MARKERS = 20
 MIN_RELATIVE_SPREAD = 0.01
 
 # From the sums within a cluster and elsewhere, a score for each column. Only one above zero makes a marker.
-Scoring = Callable[[ColumnSums, ColumnSums], NDArray[np.float64]]
+type Scoring = Callable[[ColumnSums, ColumnSums], NDArray[np.float64]]
 
 
 def markers_of(sums: GroupSums, n_clusters: int, names: list[str], score: Scoring) -> list[list[Marker]]:

@@ -40,7 +40,7 @@ class Partition(NamedTuple):
     totals: F64  # (2n,): each community's degree
 
     @classmethod
-    def of(cls, network: Network, labels: NDArray[np.int32]) -> "Partition":
+    def of(cls, network: Network, labels: NDArray[np.int32]) -> Partition:
         return cls(labels.copy(), sums_by(labels, network.degrees, 2 * len(labels)))
 
 
@@ -50,7 +50,7 @@ class Moves(NamedTuple):
     surpluses: F32  # how much more weight its edges have there than at home
 
     @classmethod
-    def of(cls, vertices: NDArray[np.int32]) -> "Moves":
+    def of(cls, vertices: NDArray[np.int32]) -> Moves:
         return cls(
             np.ascontiguousarray(vertices), np.empty(len(vertices), np.int32), np.empty(len(vertices), np.float32)
         )

@@ -37,7 +37,7 @@ class Measurements(NamedTuple):
     prepare: PrepareOptions  # that the graph was built with, if it was built from these
 
 
-def named(clusters: Clusters, evidence: "Column | Measurements", report: Report) -> Clusters:
+def named(clusters: Clusters, evidence: Column | Measurements, report: Report) -> Clusters:
     if clusters.count == 0:
         return replace(clusters, names=[], markers=[])
     if isinstance(evidence, Measurements):

@@ -74,7 +74,7 @@ def _nearest_values(values: NDArray[np.float64], originals: NDArray[np.int32], k
 def _intersect(data_edges: Csr, target_edges: Csr, weight: float) -> Csr:
     """A weighted geometric mean over the edges of either graph. An absent edge counts as a very light one."""
     absent_in_data = data_edges.data.min(initial=1) / 2
-    absent_in_target = min(target_edges.data.min(initial=1) / 2, MAX_ABSENT_WEIGHT)
+    absent_in_target = min(float(target_edges.data.min(initial=1)) / 2, MAX_ABSENT_WEIGHT)
     n_rows = len(data_edges.indptr) - 1
 
     def mix_block(rows: slice) -> Csr:

@@ -53,7 +53,7 @@ def fill_with_eigenmaps(positions: NDArray[np.float32], graph: Graph, seed: int,
 def _worth_solving(sizes: NDArray[np.int64]) -> list[int]:
     """Largest first. If all components are small, those of the greatest size are solved all the same."""
     largest = np.argsort(-sizes, kind="stable")[:MAX_SOLVED]
-    least_size = min(MIN_SOLVED_SIZE, sizes.max())
+    least_size = min(MIN_SOLVED_SIZE, int(sizes.max()))
     return [int(component) for component in largest if sizes[component] >= least_size > 1]
 
 

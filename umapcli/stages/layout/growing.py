@@ -84,7 +84,7 @@ class _Mover:
             for level in coarsening.levels_of(self._edges_among(novel), self._degrees[novel])[1:]:
                 groupings.append(level.parents[groupings[-1]])
             for groups in reversed(groupings[1:] or groupings):
-                n_steps = n_coarse_steps(plan, groups.max() + 1)
+                n_steps = n_coarse_steps(plan, int(groups.max()) + 1)
                 self._move(novel, groups, plan.schedule.coarse_steps(n_steps, plan.curve))
         self._move(new, row_numbers(len(new)), self._steps_from(NEW_PROGRESS))
 

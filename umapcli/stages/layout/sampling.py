@@ -36,7 +36,7 @@ class Ties(NamedTuple):
     drawn: I32x2  # (tiles * SLOTS, TILE): the partner at the other end of each drawn edge
 
     @classmethod
-    def of(cls, edges: Csr, degrees: NDArray[np.float32], identities: NDArray[np.int32]) -> "Ties":
+    def of(cls, edges: Csr, degrees: NDArray[np.float32], identities: NDArray[np.int32]) -> Ties:
         return cls(edges, degrees, identities, storage.allocate((count_tiles(len(degrees)) * SLOTS, TILE), np.int32))
 
 

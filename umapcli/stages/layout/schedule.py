@@ -58,7 +58,7 @@ class Schedule(NamedTuple):
     guide: float = 0.16  # the strength of its springs, which act on the coarse levels only
 
     @classmethod
-    def of(cls, options: LayoutOptions, n_rows: int, rate_share: float = 1) -> "Schedule":
+    def of(cls, options: LayoutOptions, n_rows: int, rate_share: float = 1) -> Schedule:
         usual = cls()
         sampling = options.negative_sample_rate / PUSHES_PER_EDGE
         crowding = (min(max(n_rows, USUAL_ROWS), MAX_CROWDED_ROWS) / USUAL_ROWS) ** CROWDING_POWER

@@ -81,8 +81,8 @@ def _of_some_pairs(features: Features, skip_zeros: bool) -> Appearance:
     known = Entries(others=np.where(is_known, entries.others, -1), values=values)
     own = np.where(is_own.any(axis=1), np.where(is_own, values, 0).sum(axis=1), np.nan)
     is_matrix = features.neighbor_indices is None
-    n_above = (known.others > rows[:, None]).sum()
-    is_half_filled = is_matrix and _is_one_sided(n_above, is_known.sum() - n_above, len(rows))
+    n_above = int((known.others > rows[:, None]).sum())
+    is_half_filled = is_matrix and _is_one_sided(n_above, int(is_known.sum()) - n_above, len(rows))
     is_varied = is_matrix and _is_varied(values[is_known], n_rows)
     if is_own.any(axis=1).mean() >= MOST:
         larger_is_nearer = _mostly_exceeds_its_row(own, values, is_known)

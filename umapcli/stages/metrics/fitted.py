@@ -20,7 +20,7 @@ from umapcli.stages.metrics.families import BIT_FAMILIES, BITS_PER_WORD, Constan
 from umapcli.stages.metrics.table import CUSTOM, METRICS, MetricDefinition
 from umapcli.types import JsonDict, Matrix
 
-Arguments = dict[str, float | NDArray[np.float64]]
+type Arguments = dict[str, float | NDArray[np.float64]]
 
 # Sparse rows are expanded, for the quicker dense search, only if that takes little memory or little more than they do.
 MAX_EXPANDED_BYTES = 256 << 20

@@ -3,6 +3,7 @@
 import difflib
 import inspect
 import math
+from annotationlib import Format
 from collections.abc import Callable
 
 import numpy as np
@@ -39,7 +40,9 @@ def custom(name: str, function: Callable[..., float], arguments: Arguments, sour
     from umapcli.stages.metrics.custom import compile_distance
 
     try:
-        bound = inspect.signature(getattr(function, "py_func", function)).bind(None, None, **arguments)
+        # The user's annotations may name what only a type checker imports.
+        signature = inspect.signature(getattr(function, "py_func", function), annotation_format=Format.FORWARDREF)
+        bound = signature.bind(None, None, **arguments)
     except (TypeError, ValueError) as error:
         raise UsageError(f"--metric {name} must take two rows, then the --metric-arg names: {error}.") from error
     bound.apply_defaults()

@@ -15,7 +15,7 @@ from umapcli.stages.metrics.families import BITS_PER_WORD, Constants, Family
 from umapcli.types import Matrix
 
 # What a metric takes the values for.
-Domain = Literal["numbers", "abundances", "sets", "codes", "places"]
+type Domain = Literal["numbers", "abundances", "sets", "codes", "places"]
 
 # A float32 with exactly one bit set, which is how sparse rows hold a member of a set.
 ONE_BIT = 2.0

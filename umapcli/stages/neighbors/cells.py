@@ -7,7 +7,7 @@ answer never depends on the other queries, which is what lets threads, shards an
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,12 +19,10 @@ from umapcli.stages.metrics.families import SQUARES, Points
 from umapcli.stages.neighbors.centres import balanced, cell_centres, median_row
 from umapcli.stages.neighbors.comparisons import comparison_for
 from umapcli.stages.neighbors.scan import RUN_LENGTH, DenseScanner
-from umapcli.stages.neighbors.shortlist import EMPTY, ROW_BITS, SCRAMBLE, Shortlist, whole_lanes
+from umapcli.stages.neighbors.shortlist import EMPTY, ROW_MASK, SCRAMBLE, Shortlist, whole_lanes
 from umapcli.stages.neighbors.sparse_scan import SparseScanner
 from umapcli.stages.neighbors.visits import CellScanner, Visits
 from umapcli.types import Matrix
-
-Result = TypeVar("Result")
 
 # A cell of this many rows stays in a core's cache and repays the cost of visiting it.
 CELL_SIZE = 256
@@ -66,7 +64,7 @@ class Cells:
     n_probes: int = 1  # for a query from outside
 
     @classmethod
-    def of_runs(cls, members: NDArray[np.int32], size: int = CELL_SIZE) -> "Cells":
+    def of_runs(cls, members: NDArray[np.int32], size: int = CELL_SIZE) -> Cells:
         """The members as they come, cut into cells of even size."""
         return cls(np.append(np.arange(0, len(members), size), len(members)), members)
 
@@ -89,7 +87,7 @@ class Cells:
 class CellIndex:
     cells: Cells
     scanner: CellScanner
-    router: "CellIndex | None" = None  # over the centres; without one, every query sees every cell
+    router: CellIndex | None = None  # over the centres; without one, every query sees every cell
 
     def shortlist(self, matrix: Matrix, rows: NDArray[np.int32], salts: NDArray[np.int32], length: int) -> Shortlist:
         """For those rows of the matrix, each with its salt."""
@@ -105,7 +103,7 @@ class CellIndex:
 
     def nearest(self, matrix: Matrix, rows: NDArray[np.int32], count: int) -> Shortlist:
         """Each row breaks ties in its own way, so no cell gets them all."""
-        return self.shortlist(matrix, rows, rows * np.int32(SCRAMBLE) & ROW_BITS, count)
+        return self.shortlist(matrix, rows, rows * np.int32(SCRAMBLE) & ROW_MASK, count)
 
 
 class Routes(NamedTuple):
@@ -114,11 +112,11 @@ class Routes(NamedTuple):
     cells: NDArray[np.int32]  # -1 where there are too few
     scores: NDArray[np.float32]  # from the row to their centres
 
-    def take(self, rows: NDArray[np.integer], width: int | None = None) -> "Routes":
+    def take(self, rows: NDArray[np.integer], width: int | None = None) -> Routes:
         return Routes(self.cells.take(rows, axis=0)[:, :width], self.scores.take(rows, axis=0)[:, :width])
 
 
-def in_batches(function: Callable[[slice], Result], count: int, width: int) -> list[Result]:
+def in_batches[Result](function: Callable[[slice], Result], count: int, width: int) -> list[Result]:
     """Call on all threads with runs of queries: long, so that queries share cells, yet enough to go round."""
     longest = max(MIN_BATCH, min(MAX_BATCH, MAX_BATCH_WORDS // width))
     n_threads = parallel.thread_count()

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,8 +15,6 @@ from umapcli.stages.neighbors.cells import CellIndex
 from umapcli.stages.neighbors.rescore import rescore
 from umapcli.stages.neighbors.shortlist import Shortlist, whole_lanes
 from umapcli.types import Matrix
-
-Result = TypeVar("Result")
 
 # Comparing all pairs costs about as much as building cells: always up to the first count, and for narrow rows up to
 # the second.
@@ -136,7 +134,7 @@ class NeighborFinder:
         self.in_batches(fill, count)
         return gathered
 
-    def in_batches(self, function: Callable[[slice], Result], count: int) -> list[Result]:
+    def in_batches[Result](self, function: Callable[[slice], Result], count: int) -> list[Result]:
         return cells.in_batches(function, count, self.points.words_per_row + 2 * self.k)
 
 

@@ -64,7 +64,7 @@ class Join:
     max_passes: int = 0
 
     @classmethod
-    def without_cells(cls, members: NDArray[np.int32], k: int) -> "Join":
+    def without_cells(cls, members: NDArray[np.int32], k: int) -> Join:
         return cls(Cells.of_runs(members), NO_PROBES, Sample(members[:0], np.empty((0, k - 1), np.float32)))
 
     @property

@@ -26,7 +26,7 @@ class SearchPlan:
     recall: float  # that is wanted
     held_out: Sample  # on which the recall is measured
 
-    def expects(self, shard: "Shard") -> bool:
+    def expects(self, shard: Shard) -> bool:
         """Whether a shard, sound in itself, fits this plan."""
         cells = self.join.cells
         n_rows = len(self.salts)

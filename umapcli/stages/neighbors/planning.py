@@ -41,7 +41,7 @@ class IndexedRows:
         return NeighborFinder(self.points, self.plan.salts, self.plan.k)
 
     @classmethod
-    def resume(cls, plan: SearchPlan, prepared: Matrix, metric: MetricSpec) -> "IndexedRows":
+    def resume(cls, plan: SearchPlan, prepared: Matrix, metric: MetricSpec) -> IndexedRows:
         return cls(plan, plan.metric.points(plan.metric.transform(prepared), metric.function))
 
 

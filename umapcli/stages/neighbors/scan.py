@@ -66,7 +66,7 @@ class DenseScanner:
     is_exact: bool  # whether no rough score is trusted
 
     @classmethod
-    def pack(cls, points: Points, cells: Groups, origins: NDArray[np.float32], is_exact: bool) -> "DenseScanner":
+    def pack(cls, points: Points, cells: Groups, origins: NDArray[np.float32], is_exact: bool) -> DenseScanner:
         comparison = comparison_for(points)
         packing = comparison.packing(points.rows.shape[1])
         first = offsets((cells.sizes + BLOCK - 1) // BLOCK)

@@ -41,7 +41,7 @@ KEY_OFFSET = 1 << 20
 NO_ROW = 0xFFFFFFFF
 EMPTY = (NO_BOUND + KEY_OFFSET) << 32 | NO_ROW
 # Multiplying by an odd number spreads row numbers evenly over 31 bits, and can be undone.
-ROW_BITS = 2**31 - 1
+ROW_MASK = 2**31 - 1
 SCRAMBLE = 0x4F1BBCDD
 UNSCRAMBLE = pow(SCRAMBLE, -1, 2**31)
 # Bounds are read this many at a time, so the array has room after the last.
@@ -55,13 +55,13 @@ class Shortlist(NamedTuple):
     length: int
 
     @classmethod
-    def empty(cls, salts: NDArray[np.int32], length: int) -> "Shortlist":
+    def empty(cls, salts: NDArray[np.int32], length: int) -> Shortlist:
         keys = storage.allocate((len(salts), whole_lanes(length)), np.int64)
         storage.each_row_block(lambda rows: keys[rows].fill(EMPTY), keys)
         return cls(keys, np.full(len(salts) + BOUND_LANES, NO_BOUND, np.int32), salts, length)
 
     @classmethod
-    def within(cls, salts: NDArray[np.int32], length: int, limits: NDArray[np.float32]) -> "Shortlist":
+    def within(cls, salts: NDArray[np.int32], length: int, limits: NDArray[np.float32]) -> Shortlist:
         """Empty lists that take no score above their limits."""
         shortlist = cls.empty(salts, length)
         shortlist.bounds[: len(salts)] = limits.view(np.int32)
@@ -75,7 +75,7 @@ class Shortlist(NamedTuple):
     def rows(self, queries: slice | NDArray = slice(None)) -> NDArray[np.int32]:
         """(queries, length), nearest first; -1 where there were too few."""
         scrambled = self.keys[queries, : self.length].astype(np.int32)
-        rows = (scrambled ^ self.salts[queries, None]) * np.int32(UNSCRAMBLE) & ROW_BITS
+        rows = (scrambled ^ self.salts[queries, None]) * np.int32(UNSCRAMBLE) & ROW_MASK
         return np.where(scrambled < 0, scrambled, rows)
 
     def scores(self, queries: slice | NDArray = slice(None)) -> NDArray[np.float32]:
@@ -92,7 +92,7 @@ def whole_lanes(length: int) -> int:
 def row_at(shortlist: Shortlist, query: int, place: int) -> int:
     """-1 for an empty place."""
     key = element(shortlist.keys, query * shortlist.keys.shape[1] + place)
-    return -1 if key & NO_ROW == NO_ROW else (key ^ element(shortlist.salts, query)) * UNSCRAMBLE & ROW_BITS
+    return -1 if key & NO_ROW == NO_ROW else (key ^ element(shortlist.salts, query)) * UNSCRAMBLE & ROW_MASK
 
 
 @helper
@@ -116,7 +116,7 @@ def release(shortlist: Shortlist, query: int) -> None:
 
 @helper
 def _key(shortlist: Shortlist, query: int, row: int, bits: int) -> Lanes:
-    scrambled = (row * SCRAMBLE & ROW_BITS) ^ element(shortlist.salts, query)
+    scrambled = (row * SCRAMBLE & ROW_MASK) ^ element(shortlist.salts, query)
     return as_double(splat((np.int64(bits) + KEY_OFFSET) << 32 | scrambled, KEY_LANES))
 
 

@@ -34,7 +34,7 @@ class SparseScanner:
     used_columns: wide.UsedColumns | None = None  # if given, `points` is renumbered by them, and queries must be
 
     @classmethod
-    def of(cls, points: Points, members: NDArray[np.int32]) -> "SparseScanner":
+    def of(cls, points: Points, members: NDArray[np.int32]) -> SparseScanner:
         used = None if points.family is MAXIMUM else wide.used_columns(points.rows)
         if used is None:
             return cls(points, members)

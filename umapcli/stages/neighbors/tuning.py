@@ -32,9 +32,11 @@ REFINED_MARGIN = 0.7
 LEFT_BY_REFINEMENT = 0.5
 # In few dimensions one cell holds nearly all neighbours, yet the few that it lacks are what joins it to the next.
 MIN_PROBES = 4
-# Rows are routed to this many cells before it is known how many they need, and again only if they need this many
-# times more. As far as its route goes, a row may also make at least that many times the mean number of probes.
+# Rows are routed to this many cells before it is known how many they need.
 USUAL_PROBES = 16
+# They are routed again only if they need this many times more.
+REROUTING_FACTOR = 1.25
+# As far as its route goes, a row may make at least this many times the mean number of probes.
 HEADROOM = 1.25
 
 # Besides its words, comparing a pair costs as much as this many. A pass costs two probes, and this many words a pair.
@@ -82,7 +84,7 @@ class _Budget(NamedTuple):
     pass_cost: float
 
     @classmethod
-    def of(cls, points: Points, aim: Aim, sizes: NDArray[np.int64], visited: NDArray[np.int32]) -> "_Budget":
+    def of(cls, points: Points, aim: Aim, sizes: NDArray[np.int64], visited: NDArray[np.int32]) -> _Budget:
         """`visited` are typical cells to visit. A visit to a small or a crowded one counts for less or more."""
         usual_size = max(sizes.mean(), sizes[visited[visited >= 0]].mean() / USUAL_CROWDING)
         probe_cost = comparison_for(points).packing(points.rows.shape[1]).n_words + PAIR_OVERHEAD
@@ -122,7 +124,7 @@ def tune(finder: NeighborFinder, members: NDArray[np.int32], aim: Aim, rng: np.r
     n_new_row_probes = min(max(probes_needed(reach.ranks, aim.goal), MIN_PROBES), most_probes)
 
     width = whole_lanes(math.ceil(HEADROOM * n_probes))
-    if n_probes > HEADROOM * USUAL_PROBES:
+    if n_probes > REROUTING_FACTOR * USUAL_PROBES:
         routes = cells.route(router, points, members, width)
     planned = Join(
         cells=replace(grouped, n_probes=n_new_row_probes),

@@ -25,12 +25,12 @@ class Visits(NamedTuple):
     probes: I32x2 = NO_PROBES
 
     @classmethod
-    def everywhere(cls, rows: NDArray[np.int32], n_cells: int) -> "Visits":
+    def everywhere(cls, rows: NDArray[np.int32], n_cells: int) -> Visits:
         starts = np.zeros(n_cells, np.int64)
         return cls(starts=starts, stops=starts + len(rows), queries=row_numbers(len(rows)), rows=rows)
 
     @classmethod
-    def of_probes(cls, rows: NDArray[np.int32], probes: NDArray[np.int32], n_cells: int) -> "Visits":
+    def of_probes(cls, rows: NDArray[np.int32], probes: NDArray[np.int32], n_cells: int) -> Visits:
         """Each query visits the cells in its row of `probes`."""
         by_cell = group_by(np.ascontiguousarray(probes), n_cells, row_numbers(len(rows)))
         return cls(starts=by_cell.starts[:-1], stops=by_cell.starts[1:], queries=by_cell.members, rows=rows)
@@ -40,7 +40,7 @@ class Visits(NamedTuple):
         """Of each cell's visitors."""
         return self.stops - self.starts
 
-    def to(self, cells: slice) -> "Visits":
+    def to(self, cells: slice) -> Visits:
         return self._replace(starts=self.starts[cells], stops=self.stops[cells])
 
 

@@ -82,7 +82,7 @@ def most_variable_within(batches: Iterable[ColumnSums], n_genes: int, count: int
 
 def telling_batches(batches: Groups) -> list[int]:
     """Those with enough rows to show which genes vary, or else the largest."""
-    return np.flatnonzero(batches.sizes >= min(MIN_TELLING_ROWS, batches.sizes.max())).tolist()
+    return np.flatnonzero(batches.sizes >= min(MIN_TELLING_ROWS, int(batches.sizes.max()))).tolist()
 
 
 def _standard_scores(means: NDArray[np.float64], dispersions: NDArray[np.float64]) -> NDArray[np.float64]:

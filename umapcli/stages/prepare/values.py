@@ -1,6 +1,7 @@
 """What a matrix's values are evidently: counts, their logarithms, or something else. A sample of rows tells."""
 
 import re
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,7 +10,7 @@ from umapcli.artifacts import Features
 from umapcli.numerics import storage
 from umapcli.numerics.grouping import evenly_spaced
 from umapcli.numerics.rowwise import row_sums, values_of
-from umapcli.types import Matrix, cached_property
+from umapcli.types import Matrix
 
 SAMPLE_ROWS = 200
 # Cell Ranger's name for the feature type of genes.

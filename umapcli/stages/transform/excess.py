@@ -30,7 +30,7 @@ class Profile:
     far_above: float = 1.0  # the ratio to their neighbours' excess that few familiar rows exceed
 
     @classmethod
-    def of(cls, counts: Matrix, earlier: "Profile | None" = None) -> "Profile":
+    def of(cls, counts: Matrix, earlier: Profile | None = None) -> Profile:
         """Of those rows, after any that came earlier."""
         totals = column_moments(counts).means * counts.shape[0] + (earlier.totals if earlier else 0)
         excess = excess_of(counts, totals, is_included=True)

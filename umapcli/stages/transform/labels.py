@@ -30,7 +30,7 @@ class Voters(NamedTuple):
     agreement: NDArray[np.float32]  # (n,): its share among them
 
     @classmethod
-    def of(cls, column: Column, name: str, originals: NDArray[np.int32]) -> "Voters":
+    def of(cls, column: Column, name: str, originals: NDArray[np.int32]) -> Voters:
         from umapcli.columns import arrow
 
         numbers = arrow.as_numbers(column)

@@ -40,13 +40,13 @@ class Limits(NamedTuple):
     distance: float
 
     @classmethod
-    def above(cls, familiar: Scores, has_profile: bool) -> "Limits":
+    def above(cls, familiar: Scores, has_profile: bool) -> Limits:
         share = UNUSUAL_SHARE_BESIDE_EXCESS if has_profile else UNUSUAL_SHARE
         ratio = _highest_usual(familiar.novelty[familiar.novelty < MAX_NOVELTY], share)
         return cls(max(ratio, MIN_UNUSUAL_NOVELTY), _highest_usual(familiar.distances, share))
 
     @classmethod
-    def of(cls, model: Model) -> "Limits":
+    def of(cls, model: Model) -> Limits:
         if model.far_distance is None:
             return cls(model.far_above, _highest_usual(model.spacing[_sample_of(model.cells.members)]))
         return cls(model.far_above, model.far_distance)

@@ -37,12 +37,12 @@ class Placed(NamedTuple):
     nearest: NDArray[np.int32]  # (n,): a training row; -1 if it shares nothing with any
 
     @classmethod
-    def empty(cls, n_rows: int, n_dimensions: int) -> "Placed":
+    def empty(cls, n_rows: int, n_dimensions: int) -> Placed:
         """With the novelty of training rows: none."""
         positions = np.empty((n_rows, n_dimensions), np.float32)
         return cls(positions, np.zeros(n_rows, np.float32), np.zeros(n_rows, bool), np.empty(n_rows, np.int32))
 
-    def put(self, rows: slice | NDArray[np.int64], some: "Placed") -> None:
+    def put(self, rows: slice | NDArray[np.int64], some: Placed) -> None:
         for whole, part in zip(self, some, strict=True):
             whole[rows] = part
 

@@ -34,7 +34,7 @@ def _like(old: Column | None, new: Column) -> Column:
     return new if numbers is None else arrow.from_numbers(numbers)
 
 
-def _joined(pieces: "list[Column | int]") -> Column:
+def _joined(pieces: list[Column | int]) -> Column:
     """A number stands for so many missing values."""
     import pyarrow as pa
 
