@@ -36,7 +36,10 @@ def execute(arguments: Sequence[str]) -> int:
         return Terminated(signal.SIGPIPE).exit_code
     except typer.TyperException as error:
         message = " ".join(error.format_message().split()) if hasattr(error, "format_message") else str(error)
-        return _fail(f"{message} See --help.", UsageError.exit_code) if message else UsageError.exit_code
+        if not message:  # the help has been shown
+            return UsageError.exit_code
+        sentence = message if message.endswith((".", "?")) else f"{message}."
+        return _fail(f"{sentence} See --help.", UsageError.exit_code)
     except Exception as error:
         if "--verbose" in arguments or "-v" in arguments:
             write_line(traceback.format_exc().rstrip())

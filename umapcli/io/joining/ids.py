@@ -35,14 +35,13 @@ def find(wanted: Column, offered: Column) -> NDArray[np.int64]:
     return places
 
 
-def n_distinct(column: Column) -> int:
+def has_repeats(column: Column) -> bool:
+    keys = _as_keys(column)
+    if pa.types.is_integer(keys.type):  # sorting them takes a fraction of the time and memory of hashing
+        return not np.diff(np.sort(arrow.to_numpy(keys))).all()
     import pyarrow.compute as pc
 
-    return pc.count_distinct(_as_keys(column), mode="all").as_py()
-
-
-def has_repeats(column: Column) -> bool:
-    return n_distinct(column) < len(column)
+    return pc.count_distinct(keys, mode="all").as_py() < len(keys)
 
 
 def are_repeated(column: Column, rows: NDArray[np.int64]) -> bool:
