@@ -136,9 +136,9 @@ def from_table(path, vectors, labels):
 
 
 def from_counts(path, labels):
-    import scanpy
+    import anndata
 
-    data = scanpy.read_h5ad(path)
+    data = anndata.read_h5ad(path)
     scanpy_recipe(data)
     return data.obsm["X_pca"], data.obs[labels].to_numpy(str)
 
