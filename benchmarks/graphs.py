@@ -87,7 +87,8 @@ def compare(source, options):
         runs["--recall 0.95"] = [graph(UMAPCLI, source.path, "--metric", source.metric, "--recall", 0.95)]
         lists["--recall 0.95"] = own_lists()
     for tool in ("pynndescent", "rinnd", "deglib") if source.name in PEERED and not options.no_peers else ():
-        search(tool, Input("small").path, source.metric)  # fills its cache
+        if tool == "pynndescent":  # fills its cache, whose kernels depend on the input
+            search(tool, source.path, source.metric)
         runs[tool] = [search(tool, source.path, source.metric)]
         lists[tool] = np.load(LISTS)
     truth = Truth(source.matrix, source.metric)

@@ -41,7 +41,8 @@ def warm_up(earlier, with_peers):
     if earlier:
         timed(earlier, "warmup")
     if with_peers:
-        peer("fast", Input("small").path, RESULTS / "warm.npy", random_state=1, force_approximation_algorithm=True)
+        for name in ("small", "fashion50"):  # by its exact search, and by its approximate one
+            peer("fast", Input(name).path, RESULTS / "warm.npy", random_state=1)
 
 
 if __name__ == "__main__":
