@@ -28,6 +28,7 @@ ROW_ALIGNED = re.compile(rf"X|obs|raw/X|(layers|obsm)/[^/]+|{SQUARE.pattern}")
 CONTAINERS = ("", "anndata", "dict", "raw")
 # Their members, but for the categories, have a value for each row. A slash in a column's name makes a bare one.
 GROUPS_OF_COLUMNS = ("dataframe", "categorical", "")
+MAX_CHUNK_VALUES = 1 << 18
 
 
 def copy_anndata(source: AnnDataSource, path: Path, rows: NDArray[np.int64] | None, report: Report) -> None:
@@ -156,23 +157,29 @@ def _copy_sparse_rows(matrix: Element, out: h5py.Group, rows: NDArray, columns: 
     new_indices = new_columns if by_rows else new_rows
     data, indices, stored_indptr = (elements.readable(matrix[name]) for name in elements.SPARSE_PARTS)
     indptr = sparse.checked_indptr(stored_indptr[:], len(new_lines), data.shape[0])
-    out_data = out.create_dataset("data", (0,), data.dtype, maxshape=(None,), chunks=True)
-    out_indices = out.create_dataset("indices", (0,), indices.dtype, maxshape=(None,), chunks=True)
-    lengths = np.zeros(len(new_lines), np.int64)
+    # h5py's own choice of chunks is so small that writing them takes several times as long.
+    chunks = (min(max(int(indptr[-1]), 1), MAX_CHUNK_VALUES),)
+    out_data = out.create_dataset("data", (0,), data.dtype, maxshape=(None,), chunks=chunks)
+    out_indices = out.create_dataset("indices", (0,), indices.dtype, maxshape=(None,), chunks=chunks)
+    keeps_all_indices = by_rows and columns is None
+    lengths = np.diff(indptr) * (new_lines >= 0)
     for lines in _blocks_of_lines(indptr):
         if new_lines[lines].max() < 0:
             continue
         bounds = indptr[lines.start : lines.stop + 1]
         span = slice(int(bounds[0]), int(bounds[-1]))
         in_kept_line = np.repeat(new_lines[lines] >= 0, np.diff(bounds))
-        old = indices[span][in_kept_line]
-        sparse.check_indices(old, len(new_indices))
-        renumbered = new_indices[old]
-        is_kept = renumbered >= 0
-        kept_bounds = offsets(np.diff(bounds) * (new_lines[lines] >= 0))
-        lengths[lines] = np.diff(offsets(is_kept)[kept_bounds])
-        _append(out_indices, renumbered[is_kept])
-        _append(out_data, data[span][in_kept_line][is_kept])
+        places = indices[span][in_kept_line]
+        values = data[span][in_kept_line]
+        sparse.check_indices(places, len(new_indices))
+        if not keeps_all_indices:
+            places = new_indices[places]
+            is_kept = places >= 0
+            lengths[lines] = np.diff(offsets(is_kept)[offsets(lengths[lines])])
+            places = places[is_kept]
+            values = values[is_kept]
+        _append(out_indices, places)
+        _append(out_data, values)
     out["indptr"] = offsets(lengths[new_lines >= 0]).astype(stored_indptr.dtype)
     out.attrs["shape"] = (len(rows), n_columns if columns is None else len(columns))
 
