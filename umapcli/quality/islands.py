@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from umapcli.columns.categories import Categories
 from umapcli.numerics import storage
+from umapcli.quality.spanning_tree import reachability_tree
 from umapcli.quality.verdicts import DISTINCT, Judge
 
 if TYPE_CHECKING:
@@ -114,8 +115,10 @@ def _cluster(positions: NDArray[np.float32]) -> NDArray:
     if len(positions) < 2 * MIN_ISLAND_ROWS:
         return one_island
     min_rows = max(MIN_ISLAND_ROWS, round(len(positions) * MIN_ISLAND_SHARE))
+    # The tree's lengths hold the core distances already, so HDBSCAN is to add none.
+    clusterer = HDBSCAN(min_rows, min_samples=1, metric="precomputed", copy=False)
     with warnings.catch_warnings(action="ignore"):
-        labels = HDBSCAN(min_rows, copy=True).fit_predict(positions)
+        labels = clusterer.fit_predict(reachability_tree(positions, min_rows))
     is_noise = labels < 0
     if is_noise.all():
         return one_island
