@@ -11,16 +11,20 @@ import pytest
 import scipy.sparse
 from drawn import svg_texts
 from helpers import axes_of, blobs, nearest, normal, overlap
+from scipy.sparse.csgraph import minimum_spanning_tree
 from scipy.spatial.distance import cdist, pdist
 from scipy.special import xlogy
 from scipy.stats import spearmanr
+from sklearn.cluster import HDBSCAN
 from sklearn.decomposition import PCA
 from sklearn.manifold import trustworthiness
+from sklearn.metrics import adjusted_rand_score
 
 from umapcli.columns.categories import Categories
 from umapcli.quality import evaluation
-from umapcli.quality.geometry import MetricGeometry
+from umapcli.quality.geometry import MetricGeometry, PrecomputedGeometry
 from umapcli.quality.scores import MEANINGS
+from umapcli.quality.spanning_tree import reachability_tree
 from umapcli.report import Report
 
 N = 100
@@ -199,6 +203,35 @@ def test_real_classes_are_supported(cli, digits_file):
     cli(*arguments)
     for word in (*MEANINGS, "cross_entropy", "Islands", "split over islands"):
         assert word in cli.last.out
+
+
+def scattered_blobs():
+    _, labels = blobs(800)
+    return np.array([[0, 0], [9, 0], [0, 9], [30, 30]])[labels] + normal(800, 2)
+
+
+@pytest.mark.parametrize("decimals", [0, 6], ids=["on a grid", "scattered"])
+def test_the_tree_is_the_lightest_and_has_no_ties(decimals):
+    positions = scattered_blobs().round(decimals)
+    tree = reachability_tree(positions, 15)
+    assert len(np.unique(tree.data)) == len(positions) - 1
+    distances = cdist(positions, positions)
+    cores = np.sort(distances)[:, 14]
+    reach = np.maximum(distances, np.maximum.outer(cores, cores))
+    lightest = minimum_spanning_tree(reach + 1).sum() - (len(positions) - 1)  # to scipy, a zero is no edge
+    assert tree.sum() / 2 == pytest.approx(lightest)
+
+
+def test_the_tree_gives_the_islands_of_scikit_learn():
+    positions = scattered_blobs()
+    ours = HDBSCAN(15, min_samples=1, metric="precomputed", copy=True).fit_predict(reachability_tree(positions, 15))
+    assert adjusted_rand_score(ours, HDBSCAN(15, copy=True).fit_predict(positions)) > 0.98
+
+
+def test_of_tied_distances_the_earlier_rows_are_nearest():
+    distances = np.random.default_rng(0).integers(5, size=(300, 300)) + 9 * np.eye(300)
+    found = PrecomputedGeometry(distances).nearest(np.arange(300), 15)
+    assert np.array_equal(found.indices, np.argsort(distances, kind="stable")[:, :15])
 
 
 def test_split_and_merged_classes_are_named(cli):

@@ -100,6 +100,12 @@ def test_pinned_groups_have_the_same_bytes_on_any_cpu(cli, machine):
     assert hashlib.sha256(Path("x.csv").read_bytes() + Path("s.csv").read_bytes()).hexdigest()[:16] == PINNED_GROUPS
 
 
+def test_verdicts_do_not_depend_on_how_numpy_sorts_ties(cli, digits_file):
+    arguments = ("evaluate", cli("run", digits_file, out="x.parquet"), "--data", digits_file, "--json")
+    plain = succeed(cli, *arguments, env={"NPY_DISABLE_CPU_FEATURES": " ".join(NUMPY_CPU_FEATURES)})
+    assert json.loads(plain.stdout)["islands"] == json.loads(succeed(cli, *arguments).stdout)["islands"]
+
+
 # The kernel cache
 
 

@@ -150,12 +150,13 @@ class PrecomputedGeometry(Geometry):
         def search(block: slice) -> NDArray:
             distances = self.distances[rows[block]].astype(np.float32)
             distances[np.arange(len(distances)), rows[block]] = np.inf
-            best = np.argpartition(distances, k - 1, axis=1)[:, :k]
-            order = np.take_along_axis(distances, best, axis=1).argsort(axis=1)
-            return np.take_along_axis(best, order, axis=1)
+            # Ties go to the earlier row: the order in which numpy leaves them differs between CPUs.
+            keys = distances.view(np.int32).astype(np.int64) << 32 | np.arange(self.count)
+            keys.partition(k - 1, axis=1)
+            return np.sort(keys[:, :k], axis=1).astype(np.int32)  # the lower half of a key is its row
 
         block_rows = 1 + BLOCK_VALUES // self.count
-        indices = np.concatenate(parallel.each_block(search, len(rows), block_rows)).astype(np.int32)
+        indices = np.concatenate(parallel.each_block(search, len(rows), block_rows))
         return Nearest(indices, self.between(rows, indices))
 
 

@@ -10,6 +10,8 @@ from umapcli.quality.geometry import principal_components
 # Wider rows are reduced to so many principal components.
 MAX_DIMENSIONS = 400
 N_COMPONENTS = 50
+# With more folds, a direction rests on more rows, and so changes less when a few rows change sides.
+N_FOLDS = 5
 # A covariance is shrunk by at least this share of its mean variance, and by more the fewer rows it rests on.
 MIN_SHRINKAGE = 0.01
 # Keeps the arithmetic finite where the rows have no spread.
@@ -36,22 +38,27 @@ class Valley(NamedTuple):
 
 
 def valley_between(vectors: NDArray[np.float32], is_ours: NDArray[np.bool_]) -> Valley:
-    """Each half of the rows is measured along the direction that best separates the other half.
+    """Each fold of the rows is measured along the direction that best separates the other folds.
 
     In many dimensions, any two groups look apart along a direction that was fitted to them.
     """
     if vectors.shape[1] > MAX_DIMENSIONS:
         vectors = principal_components(vectors, N_COMPONENTS)
-    ours = vectors[is_ours].astype(np.float64)
-    theirs = vectors[~is_ours].astype(np.float64)
-    places = []
-    for measured, fitted in ((0, 1), (1, 0)):
-        direction = _separating_direction(ours[fitted::2], theirs[fitted::2])
-        our_places = ours[measured::2] @ direction
-        their_places = theirs[measured::2] @ direction
-        length = their_places.mean() - our_places.mean()
-        places.append((np.concatenate([our_places, their_places]) - our_places.mean()) / (length or 1))
-    return _deepest(np.concatenate(places))
+    points = vectors.astype(np.float64)
+    folds = np.where(is_ours, np.cumsum(is_ours), np.cumsum(~is_ours)) % N_FOLDS
+    places = np.empty(len(points))
+    for fold in range(N_FOLDS):
+        is_measured = folds == fold
+        ours = points[is_ours & ~is_measured]
+        theirs = points[~is_ours & ~is_measured]
+        direction = _separating_direction(ours, theirs)
+        places[is_measured] = _between(points[is_measured] @ direction, ours @ direction, theirs @ direction)
+    return _deepest(_between(places, places[is_ours], places[~is_ours]))
+
+
+def _between(places: NDArray[np.float64], ours: NDArray[np.float64], theirs: NDArray[np.float64]) -> NDArray:
+    """On the scale that has the mean of ours at 0, and that of theirs at 1."""
+    return (places - ours.mean()) / (theirs.mean() - ours.mean() or 1)
 
 
 def _separating_direction(ours: NDArray[np.float64], theirs: NDArray[np.float64]) -> NDArray[np.float64]:

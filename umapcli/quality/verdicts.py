@@ -40,7 +40,7 @@ MAX_DOUBTFUL_HEIGHT = 0.5
 # Both sides are thinned alike until the smaller has at most so many rows. Of the larger, the nearest are then taken.
 MAX_SMALLER_SIDE = 1000
 MAX_LARGER_SIDE = 5000
-# Each half of a side must have a covariance.
+# A side must still have a covariance without one of its folds.
 MIN_SIDE = 4
 DECIMALS = 3
 
